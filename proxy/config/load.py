@@ -1,0 +1,113 @@
+"""Merge the file, the variables and the flags into one checked `Config`."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from proxy.config.schema import MODEL_KEYS, ROUTE_KEYS, SECRET_KEYS, TOP_KEYS, Config, Reader
+from proxy.core import models, text
+from proxy.core.errors import UserError, choices
+from proxy.core.routes import DEFAULT, Route
+
+
+def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Config:
+    """`flags` maps settings, and `config` for the file, to values. `None` means not given."""
+    name = flags.get("config") or environ.get("THINK_PROXY_CONFIG")
+    file = Path(os.path.expanduser(name)).absolute() if name else None
+    table = _read(file) if file else {}
+    route_tables = _tables(table.pop("routes", {}), file, "routes")
+    model_tables = _tables(table.pop("model_table", {}), file, "model_table")
+
+    values = _check(table, TOP_KEYS, file, "")
+    for key, read in TOP_KEYS.items():
+        variable = f"THINK_PROXY_{key.upper()}"
+        if flags.get(key) is not None:
+            values[key] = _value(key, flags[key], read, "--" + key.replace("_", "-"), None)
+        elif environ.get(variable):
+            values[key] = _value(key, environ[variable], read, variable, None)
+
+    if "models" in values:
+        raise UserError(f"{file or 'THINK_PROXY_MODELS'}: models: put it under [routes.NAME].")
+    default = Route(**{key: values.pop(key) for key in ROUTE_KEYS if key in values})
+    routes = {DEFAULT: default}
+    for title, settings in route_tables.items():
+        name = title.lower()
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name):
+            raise UserError(
+                f"{file}: routes.{title}: a route's name stands in URLs. "
+                "Use letters, digits, '-', '_' and '.'."
+            )
+        if name in routes:
+            raise UserError(
+                f"{file}: routes.{title}: the name is taken (letter case does not count, and the "
+                "top-level settings are the route named default). Rename it."
+            )
+        own = _check(settings, ROUTE_KEYS, file, f"routes.{title}.")
+        routes[name] = replace(default, name=name, **own)
+    for route in routes.values():
+        if bool(route.api_key_env) != bool(route.proxy_key_env):
+            raise UserError(
+                f"{file or 'environment'}: route {route.name}: set both api_key_env and "
+                "proxy_key_env, or neither. A route that holds the upstream's key must ask its "
+                "callers for one."
+            )
+    model_table = tuple(
+        (glob, replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'"{glob}".')))
+        for glob, row in model_tables.items()
+    )
+    return Config(routes, model_table, file, dict(flags), **values)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return _fold(tomllib.loads(text.decode(file.read_bytes())), file)
+    except OSError as error:
+        raise UserError(f"{file}: cannot read the config: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{file}: not valid TOML: {error}. Text needs quotes.") from None
+
+
+def _fold(table: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
+    folded: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.lower().replace("-", "_")) in folded:
+            raise UserError(f"{file}: {key}: it is set twice. Remove one.")
+        folded[name] = value
+    return folded
+
+
+def _tables(value: Any, file: Path | None, key: str) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, dict) or not all(isinstance(row, dict) for row in value.values()):
+        raise UserError(f"{file}: {key}: write each entry as a section, [{key}.NAME].")
+    return value
+
+
+def _check(
+    table: Mapping[str, Any], readers: Mapping[str, Reader], file: Path | None, prefix: str
+) -> dict[str, Any]:
+    values = {}
+    for key, value in _fold(table, file).items():
+        where = f"{file}: {prefix}{key}"
+        if key in readers:
+            values[key] = _value(key, value, readers[key], where, file)
+        elif key in TOP_KEYS:
+            raise UserError(f"{where}: move it to the top of the file, above any [section].")
+        else:
+            valid = [*readers] if prefix else [*readers, "routes", "model_table"]
+            raise UserError(f"{where}: unknown key. {choices(key, valid)}")
+    return values
+
+
+def _value(key: str, value: Any, read: Reader, where: str, file: Path | None) -> Any:
+    try:
+        clean = read(value)
+    except ValueError as fix:
+        shown = "the value" if key in SECRET_KEYS else repr(value)
+        raise UserError(f"{where}: {shown} is not valid. {fix}") from None
+    if isinstance(clean, Path):
+        clean = file.parent / clean if file else clean.absolute()
+    return str(clean) if key == "ca_file" else clean

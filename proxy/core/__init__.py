@@ -1,0 +1,1 @@
+"""Every decision that the proxy makes, with no sockets, files or clocks."""

@@ -1,0 +1,1 @@
+"""Whether thinking pays: pass^k, result files and comparisons of arms."""

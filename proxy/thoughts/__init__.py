@@ -1,0 +1,1 @@
+"""The thought log: writing, reading, following and summing it."""
