@@ -1,0 +1,13 @@
+"""Where the log's files are, and the version of their format."""
+
+from pathlib import Path
+
+LIVE = "thoughts.jsonl"
+VERSION = 1
+
+
+def log_files(state_dir: Path) -> list[Path]:
+    """The files that exist, oldest first. The live one, if there is one, is last."""
+    rotated = sorted(state_dir.glob("thoughts-[0-9]*T[0-9]*.jsonl"))
+    live = state_dir / LIVE
+    return [*rotated, live] if live.exists() else rotated
