@@ -1,0 +1,130 @@
+"""Splitting the text of a result file into records, whether it is JSON, JSONL or a table."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from proxy.core.errors import UserError
+
+# The names that a field may go by, the preferred one first.
+TASK = ("taskid", "task", "taskname")
+SUCCESS = ("success", "passed", "pass", "reward", "rewardinfo")
+NEEDS = "Each trial needs task and success, and may have arm."
+
+# Where a record is, for messages, and its fields under their plain names.
+Record = tuple[str, dict[str, Any]]
+
+_GAP = re.compile(r"(?:[\s,\ufeff]|(?:#|//).*)*")
+_JSON = re.compile(r'\{|\[\s*(?:[\[\]{"]|\Z)')
+
+
+def records(text: str, file: str) -> Iterator[Record]:
+    """The content decides the format, whatever the file is called."""
+    start = _skip(text, 0)
+    if start == len(text):
+        return iter(())
+    return _json(text, file) if _JSON.match(text, start) else _table(text, file)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> Record:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        key = _plain(name)
+        if key in (*TASK, *SUCCESS, "arm") and fields.get(key, value) != value:
+            raise UserError(f"{where}: {name!r} is there twice, with different values. Keep one.")
+        fields[key] = value
+    return where, fields
+
+
+def _skip(text: str, at: int) -> int:
+    gap = _GAP.match(text, at)
+    return gap.end() if gap else at
+
+
+def _json(text: str, file: str) -> Iterator[Record]:
+    """Read one JSON value after another, which covers both JSON and JSONL."""
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while (at := _skip(text, end)) < len(text):
+        line, start = line + text.count("\n", start, at), at
+        try:
+            value, end = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            near = text[max(at, error.pos - 30) : error.pos + 30]
+            raise UserError(
+                f"{file}, line {error.lineno}: not valid JSON near {near!r} ({error.msg}). "
+                "Repair or remove the entry, which may have been cut short."
+            ) from None
+        except (RecursionError, ValueError):
+            raise UserError(
+                f"{file}, line {line}: the JSON has too deep a nesting or too long a number. "
+                "Remove that field."
+            ) from None
+        yield from _unwrap(value, file, line)
+
+
+def _unwrap(value: Any, file: str, line: int) -> Iterator[Record]:
+    if isinstance(value, dict) and not any(_plain(name) in TASK for name in value):
+        lists = [v for name, v in value.items() if _plain(name) in ("simulations", "results")]
+        if len(lists) == 1 and isinstance(lists[0], list):
+            value = lists[0]
+    listed = isinstance(value, list)
+    for index, item in enumerate(value if listed else [value], 1):
+        where = f"{file}, entry {index}" if listed else f"{file}, line {line}"
+        if not isinstance(item, dict):
+            raise UserError(f"{where}: {item!r:.60} is not a JSON object. {NEEDS}")
+        yield _fields(item.items(), where)
+
+
+def _table(text: str, file: str) -> Iterator[Record]:
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))  # Cells may hold transcripts.
+    lines = io.StringIO(text).readlines()
+    above, delimiter, header = _header(lines, file)
+    names = [_plain(name) for name in header]
+    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
+    line = above
+    for row in reader:
+        where, first, line = f"{file}, line {line + 1}", line, above + reader.line_num
+        cells = [cell.strip() for cell in row]
+        if not any(cells) or [_plain(cell) for cell in cells] == names:
+            continue
+        if cells[0].startswith("#") and not any(cells[1:]):
+            continue
+        if line - first > 1:
+            _check_quotes(lines[first:line], delimiter, where)
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{where}: {lines[first].strip()!r:.80} has more cells than the header. "
+                f"Put quotes round any value that holds {delimiter!r}."
+            )
+        yield _fields(zip(header, cells + [""] * len(header), strict=False), where)
+
+
+def _check_quotes(lines: list[str], delimiter: str, where: str) -> None:
+    """A quote left open would swallow the rows below it without a word."""
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise UserError(f"{where}: {lines[0].strip()!r:.80} opens a quote. Close it.") from None
+
+
+def _header(lines: list[str], file: str) -> tuple[int, str, list[str]]:
+    """Find the row that names the columns, below any titles, and the delimiter that it uses."""
+    for index, line in enumerate(lines[:100]):
+        for delimiter in ",;\t|":
+            row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = {_plain(name) for name in row}
+            if names & {*TASK} and names & {*SUCCESS}:
+                return index, delimiter, row
+    first = next(line.strip() for line in lines if line.strip())
+    raise UserError(
+        f"{file}: found no header row with task and success; the file begins {first!r:.80}. "
+        "Name the columns, as in task,success,arm."
+    )

@@ -1,0 +1,171 @@
+"""From trials to a report: pass^k for each arm, and paired differences between arms."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean, median_low
+
+from proxy.evals.passk import interval, paired_interval, pass_k
+
+ALPHA = 0.05
+
+# The successes and trials of each task.
+Tally = dict[str, tuple[int, int]]
+Method = Callable[[list[float], float], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One try of a task. `success` is None when the upstream or the harness failed instead."""
+
+    arm: str
+    task: str
+    success: bool | None
+    number: str | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over the tasks that have at least k trials, with its 95% interval."""
+
+    k: int
+    tasks: int
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    tasks: int
+    trials: int
+    successes: int
+    left_out: int
+    min_trials: int
+    max_trials: int
+    pass_k: list[Estimate]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`arm` minus `baseline` over their shared tasks, and the k at which either one wins."""
+
+    arm: str
+    baseline: str
+    tasks: int
+    differences: list[Estimate]
+    better_at: list[int]
+    worse_at: list[int]
+
+
+@dataclass(frozen=True)
+class Report:
+    arms: list[Arm]
+    comparisons: list[Comparison]
+    notes: list[str]
+
+
+def score(trials: Iterable[Trial]) -> Report:
+    """Score each arm, in order of first appearance, and compare it with every earlier one."""
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(trial.arm, []).append(trial)
+    tallies = {name: _tally(group) for name, group in groups.items()}
+    arms = [_arm(name, tallies[name], len(group)) for name, group in groups.items()]
+    pairs = list(combinations([arm for arm in arms if arm.tasks], 2))
+    comparisons = [_compare(b.name, a.name, tallies, ALPHA / len(pairs)) for a, b in pairs]
+    notes = [note for arm in arms for note in _arm_notes(arm, groups[arm.name])]
+    notes += [note for a, b in pairs for note in _pair_notes(a.name, b.name, tallies)]
+    return Report(arms, comparisons, notes)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _tally(trials: list[Trial]) -> Tally:
+    wins = Counter(trial.task for trial in trials if trial.success)
+    tries = Counter(trial.task for trial in trials if trial.success is not None)
+    return {task: (wins[task], tries[task]) for task in sorted(tries)}
+
+
+def _ks(sizes: Sequence[int]) -> list[int]:
+    """Up to the highest k that most tasks reach, so that one lost trial doesn't cost a whole k."""
+    top = median_low(sizes) if sizes else 0
+    return [k for k in range(1, top + 1) if k <= 16 or k.bit_count() == 1 or k == top]
+
+
+def _estimate(k: int, values: list[float], method: Method) -> Estimate:
+    return Estimate(k, len(values), fmean(values), *method(values, ALPHA))
+
+
+def _arm(name: str, tally: Tally, attempts: int) -> Arm:
+    sizes = [n for _, n in tally.values()]
+    return Arm(
+        name=name,
+        tasks=len(tally),
+        trials=sum(sizes),
+        successes=sum(c for c, _ in tally.values()),
+        left_out=attempts - sum(sizes),
+        min_trials=min(sizes, default=0),
+        max_trials=max(sizes, default=0),
+        pass_k=[
+            _estimate(k, [pass_k(c, n, k) for c, n in tally.values() if n >= k], interval)
+            for k in _ks(sizes)
+        ],
+    )
+
+
+def _compare(arm: str, baseline: str, tallies: dict[str, Tally], alpha: float) -> Comparison:
+    new, old = tallies[arm], tallies[baseline]
+    shared = {task: min(new[task][1], old[task][1]) for task in new if task in old}
+    gaps = {
+        k: [pass_k(*new[task], k) - pass_k(*old[task], k) for task in shared if shared[task] >= k]
+        for k in _ks(list(shared.values()))
+    }
+    # Every test gets a share of alpha, and the k between the ends add little, so they get none.
+    ends = sorted({1, max(gaps)}) if gaps else []
+    strict = {k: paired_interval(gaps[k], alpha / len(ends)) for k in ends}
+    return Comparison(
+        arm=arm,
+        baseline=baseline,
+        tasks=len(shared),
+        differences=[_estimate(k, values, paired_interval) for k, values in gaps.items()],
+        better_at=[k for k, (low, _) in strict.items() if low > 0],
+        worse_at=[k for k, (_, high) in strict.items() if high < 0],
+    )
+
+
+def _arm_notes(arm: Arm, trials: list[Trial]) -> Iterable[str]:
+    if arm.left_out:
+        lost = len({trial.task for trial in trials}) - arm.tasks
+        yield (
+            f"{arm.name}: left out {count(arm.left_out, 'trial')} with an upstream or "
+            "infrastructure error" + (f", and so {count(lost, 'whole task')}." if lost else ".")
+        )
+    if arm.min_trials != arm.max_trials:
+        yield (
+            f"{arm.name}: trial counts differ between tasks, from {arm.min_trials} to "
+            f"{arm.max_trials}. pass^k uses the tasks with at least k trials."
+        )
+    seen = Counter((t.task, t.number) for t in trials if t.number and t.success is not None)
+    for (task, number), times in seen.most_common(1):
+        if times > 1:
+            yield (
+                f"{arm.name}: trial numbers repeat (task {task} has trial {number} {times} times), "
+                "and every row was counted. Remove copies, or give each set-up its own arm."
+            )
+
+
+def _pair_notes(first: str, second: str, tallies: dict[str, Tally]) -> Iterable[str]:
+    a, b = tallies[first], tallies[second]
+    shared = a.keys() & b.keys()
+    if a.keys() != b.keys():
+        yield (
+            f"{first} and {second} have different tasks: {len(shared)} shared, "
+            f"{len(a) - len(shared)} only in the first, {len(b) - len(shared)} only in the second."
+        )
+    if uneven := sum(a[task][1] != b[task][1] for task in shared):
+        yield f"{first} and {second} have different trial counts on {count(uneven, 'shared task')}."

@@ -1,0 +1,113 @@
+"""Reading trials from result files: tau-bench, tau2-bench, CSV, JSON and JSONL."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from proxy.core.errors import UserError
+from proxy.core.text import decode
+from proxy.evals.records import NEEDS, SUCCESS, TASK, records
+from proxy.evals.report import Trial
+
+RESULTS_VERSION = 1
+
+_YES = {"true", "t", "yes", "y", "pass", "passed", "success", "succeeded", "ok"}
+_NO = {"false", "f", "no", "n", "fail", "failed", "failure"}
+_NOT_THE_AGENT = {"upstream_error", "infrastructure_error"}
+
+
+def read(paths: Sequence[Path]) -> list[Trial]:
+    """Read files side by side: no arm spans two files, even where they use the same name."""
+    files: dict[Path, list[Trial]] = {}
+    for path in paths:
+        if any(path.resolve() == other.resolve() for other in files):
+            raise UserError(f"{path} is given twice. Name each file once.")
+        files[path] = parse(_text(path), str(path))
+    stems = Counter(path.stem for path in files)
+    short = {path: path.stem if stems[path.stem] == 1 else str(path) for path in files}
+    names = Counter(
+        name for path in files for name in {trial.arm or short[path] for trial in files[path]}
+    )
+
+    def name(arm: str, path: Path) -> str:
+        return f"{short[path]}:{arm}" if arm and names[arm] > 1 else arm or short[path]
+
+    return [replace(trial, arm=name(trial.arm, path)) for path in files for trial in files[path]]
+
+
+def parse(text: str, file: str) -> list[Trial]:
+    """The trials in one file's text. Their arm is empty if the file names none."""
+    found = [(where, _trial(fields, where)) for where, fields in records(text, file)]
+    if not found:
+        raise UserError(f"{file} holds no trials. {NEEDS}")
+    unnamed = [where for where, trial in found if not trial.arm]
+    if 0 < len(unnamed) < len(found):
+        raise UserError(f"{unnamed[0]}: no arm, though other trials have one. Fill it in.")
+    return [trial for _, trial in found]
+
+
+def _text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Give the path of a result file.") from None
+    text = decode(data)
+    if "\0" in text:
+        raise UserError(
+            f"{path} is not plain text. Save a workbook as CSV in UTF-8, or unpack an archive."
+        )
+    return text
+
+
+def _trial(fields: dict[str, Any], where: str) -> Trial:
+    version = _name(fields, ["v"], where)
+    if version.isdecimal() and float(version) > RESULTS_VERSION:
+        raise UserError(
+            f"{where}: format version {version} is newer than this release reads "
+            f"({RESULTS_VERSION}). Upgrade think-proxy."
+        )
+    task = _name(fields, TASK, where)
+    if not task:
+        raise UserError(f"{where}: no task in {fields!r:.120}. {NEEDS}")
+    number = _name(fields, ["trial"], where) or None
+    return Trial(_name(fields, ["arm"], where), task, _success(fields, where), number)
+
+
+def _name(fields: dict[str, Any], keys: Sequence[str], where: str) -> str:
+    """An identifier, spelled so that 7, 7.0 and " 7" are the same one."""
+    key = next((key for key in keys if fields.get(key) not in (None, "")), None)
+    if key is None:
+        return ""
+    if isinstance(fields[key], dict | list):
+        raise UserError(f"{where}: {key} is {fields[key]!r:.60}. Use a string or a number.")
+    text = unicodedata.normalize("NFC", str(fields[key]).strip())
+    return re.sub(r"^(\d+)\.0$", r"\1", text)
+
+
+def _success(fields: dict[str, Any], where: str) -> bool | None:
+    reasons = (fields.get("outcome"), fields.get("terminationreason"))
+    if any(str(reason).strip().lower() in _NOT_THE_AGENT for reason in reasons):
+        return None
+    key = next((key for key in SUCCESS if key in fields), None)
+    if key is None:
+        raise UserError(f"{where}: no success in {fields!r:.120}. {NEEDS}")
+    value = fields[key]
+    if key == "rewardinfo":
+        key, value = "reward", value.get("reward") if isinstance(value, dict) else value
+    word = "" if value is None else str(value).strip().lower()
+    if word in _YES or word in _NO:
+        return word in _YES
+    if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", word):
+        number = float(word.replace(",", "."))
+        won = abs(number - 1) <= 1e-6
+        # A partial reward is a failure. A partial success is more likely a rate or a count.
+        if won or number == 0 or (key == "reward" and number < 1):
+            return won
+    raise UserError(
+        f"{where}: {key} is {repr(value) if word else 'empty':.60}. Write true or false (or 1 or "
+        "0), one row for each trial. To leave a trial out, set its outcome to upstream_error."
+    )

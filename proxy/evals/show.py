@@ -1,0 +1,83 @@
+"""A report as text for people, and as JSON for programs."""
+
+import json
+import unicodedata
+from dataclasses import asdict
+
+from proxy.core.text import printable
+from proxy.evals.report import ALPHA, Arm, Comparison, Estimate, Report, count
+
+FORMAT_VERSION = 1
+
+
+def as_json(report: Report) -> str:
+    return json.dumps({"v": FORMAT_VERSION, "confidence": 1 - ALPHA, **asdict(report)}, indent=2)
+
+
+def as_table(report: Report) -> str:
+    arms = report.arms
+    rows = [
+        ["", *(arm.name for arm in arms)],
+        ["tasks", *(str(arm.tasks) for arm in arms)],
+        ["trials a task", *(_trials(arm) for arm in arms)],
+    ]
+    if any(arm.left_out for arm in arms):
+        rows.append(["left out", *(str(arm.left_out) for arm in arms)])
+    columns = [{e.k: _cell(e, arm.tasks) for e in arm.pass_k} for arm in arms]
+    for k in sorted({k for column in columns for k in column}):
+        rows.append([f"pass^{k}", *(column.get(k, "-") for column in columns)])
+    lines = grid(rows)
+    for pair in report.comparisons:
+        title = f"{pair.arm} minus {pair.baseline}, over {count(pair.tasks, 'shared task')}"
+        cells = [[f"  pass^{e.k}", _cell(e, pair.tasks, "+")] for e in pair.differences]
+        lines += ["", label(title), *grid(cells), f"  {label(_verdict(pair))}"]
+    lines += ["", "Brackets hold 95% confidence intervals over tasks."]
+    return "\n".join(lines + [f"Note: {label(note)}" for note in report.notes])
+
+
+def label(text: str) -> str:
+    """A user's text on one line, with nothing that a terminal would obey."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def width(text: str) -> int:
+    """The number of terminal cells that the text takes."""
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)
+
+
+def grid(rows: list[list[str]]) -> list[str]:
+    """Lines of left-aligned columns."""
+    rows = [[label(cell) for cell in row] for row in rows]
+    sizes = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    return [
+        "   ".join(c + " " * (size - width(c)) for c, size in zip(row, sizes, strict=True)).rstrip()
+        for row in rows
+    ]
+
+
+def _trials(arm: Arm) -> str:
+    return " to ".join(map(str, sorted({arm.min_trials, arm.max_trials})))
+
+
+def _cell(e: Estimate, tasks: int, sign: str = "") -> str:
+    text = f"{e.value:{sign}z.3f} [{e.low:{sign}.3f}, {e.high:{sign}.3f}]"
+    return text if e.tasks == tasks else f"{text} ({count(e.tasks, 'task')})"
+
+
+def _verdict(pair: Comparison) -> str:
+    if not pair.tasks:
+        return "With no task in common, these arms can't be compared."
+    findings = [
+        f"{word} at {' and '.join(f'pass^{k}' for k in ks)}"
+        for word, ks in (("better", pair.better_at), ("worse", pair.worse_at))
+        if ks
+    ]
+    if findings:
+        return f"{pair.arm} is {', but '.join(findings)}."
+    if any(e.low > 0 or e.high < 0 for e in pair.differences):
+        return (
+            "The data can't tell these arms apart: among several comparisons, "
+            "an interval can miss 0 by this much by chance."
+        )
+    return "The data can't tell these arms apart."
