@@ -8,7 +8,7 @@ at a bound that the sample happened to miss.
 from collections import Counter
 from collections.abc import Callable, Iterable
 from math import comb, log1p, sqrt
-from statistics import NormalDist, fmean, pstdev
+from statistics import NormalDist, fmean
 
 
 def pass_k(successes: int, trials: int, k: int) -> float:
@@ -28,7 +28,8 @@ def paired_interval(gaps: Iterable[float], alpha: float) -> tuple[float, float]:
     """The same for differences: the normal interval, after giving each arm one outright win."""
     padded = [*gaps, -1.0, 1.0]
     mean = fmean(padded)
-    margin = -NormalDist().inv_cdf(alpha / 2) * pstdev(padded) / sqrt(len(padded))
+    error = sqrt(fmean((gap - mean) ** 2 for gap in padded) / len(padded))
+    margin = -NormalDist().inv_cdf(alpha / 2) * error
     return max(mean - margin, -1.0), min(mean + margin, 1.0)
 
 

@@ -57,7 +57,7 @@ def as_svg(report: Report) -> str:
         ]
         for e in arm.pass_k:
             at = f"{x(e.k) + shift:.1f}"
-            parts.append(f'<path d="M{at} {y(e.low):.1f}V{y(e.high):.1f}" opacity="0.45"/>')
+            parts.append(f'<path d="M{at} {y(e.low):.1f}V{y(e.high):.1f}" stroke-opacity="0.45"/>')
             parts.append(f'<circle cx="{at}" cy="{y(e.value):.1f}" r="3"/>')
         parts += ["</g>", _text(right + 50, row + 4, arm.name)]
     wide = right + 70 + 8 * max((width(label(arm.name)) for arm in arms), default=0)

@@ -17,7 +17,8 @@ NEEDS = "Each trial needs task and success, and may have arm."
 # Where a record is, for messages, and its fields under their plain names.
 Record = tuple[str, dict[str, Any]]
 
-_GAP = re.compile(r"(?:[\s,\ufeff]|(?:#|//).*)*")
+# What may stand between values: space, commas, comments and Markdown fences.
+_GAP = re.compile(r"(?:[\s,\ufeff]|(?:#|//|```).*)*")
 _JSON = re.compile(r'\{|\[\s*(?:[\[\]{"]|\Z)')
 
 
@@ -37,7 +38,7 @@ def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> Record:
     fields: dict[str, Any] = {}
     for name, value in pairs:
         key = _plain(name)
-        if key in (*TASK, *SUCCESS, "arm") and fields.get(key, value) != value:
+        if key in (*TASK, *SUCCESS, "arm") and key in fields and fields[key] != value:
             raise UserError(f"{where}: {name!r} is there twice, with different values. Keep one.")
         fields[key] = value
     return where, fields
@@ -95,7 +96,7 @@ def _table(text: str, file: str) -> Iterator[Record]:
         cells = [cell.strip() for cell in row]
         if not any(cells) or [_plain(cell) for cell in cells] == names:
             continue
-        if cells[0].startswith("#") and not any(cells[1:]):
+        if cells[0].startswith(("# ", "```")) and not any(cells[1:]):
             continue
         if line - first > 1:
             _check_quotes(lines[first:line], delimiter, where)

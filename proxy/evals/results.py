@@ -17,6 +17,7 @@ RESULTS_VERSION = 1
 
 _YES = {"true", "t", "yes", "y", "pass", "passed", "success", "succeeded", "ok"}
 _NO = {"false", "f", "no", "n", "fail", "failed", "failure"}
+_LOST = re.compile(r"#?n/a|nan|#(ref|value|name|div/0|num)[!?]", re.IGNORECASE)
 _NOT_THE_AGENT = {"upstream_error", "infrastructure_error"}
 
 
@@ -65,7 +66,7 @@ def _text(path: Path) -> str:
 
 def _trial(fields: dict[str, Any], where: str) -> Trial:
     version = _name(fields, ["v"], where)
-    if version.isdecimal() and float(version) > RESULTS_VERSION:
+    if re.fullmatch(r"\d+(\.\d+)?", version) and float(version) > RESULTS_VERSION:
         raise UserError(
             f"{where}: format version {version} is newer than this release reads "
             f"({RESULTS_VERSION}). Upgrade think-proxy."
@@ -84,7 +85,9 @@ def _name(fields: dict[str, Any], keys: Sequence[str], where: str) -> str:
         return ""
     if isinstance(fields[key], dict | list):
         raise UserError(f"{where}: {key} is {fields[key]!r:.60}. Use a string or a number.")
-    text = unicodedata.normalize("NFC", str(fields[key]).strip())
+    text = " ".join(unicodedata.normalize("NFKC", str(fields[key])).split())
+    if key in TASK and _LOST.fullmatch(text):
+        raise UserError(f"{where}: task is {text!r}, which marks a lost value. Put its id back.")
     return re.sub(r"^(\d+)\.0$", r"\1", text)
 
 
