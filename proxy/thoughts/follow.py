@@ -1,0 +1,30 @@
+"""Follow the log as it grows and rotates."""
+
+from collections.abc import Callable, Generator
+
+from proxy.thoughts.read import Block, Log, Position
+
+
+def follow(
+    log: Log, position: Position, wait: Callable[[], object]
+) -> Generator[Block, None, None]:
+    """Every line from `position` on, once, without end. Calls `wait` each time it has caught up.
+
+    It takes over `log` and closes it.
+    """
+    newer = log
+    try:
+        while True:
+            for block in log.forwards(position):
+                position = block.end
+                yield block
+            if newer is log:
+                wait()
+                # Look first and then drain the file in hand, which may since have been deleted.
+                newer = Log(log.state_dir)
+            else:
+                log.close()
+                log = newer
+    finally:
+        log.close()
+        newer.close()

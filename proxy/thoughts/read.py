@@ -1,0 +1,147 @@
+"""Read the log forwards or backwards across its files, a block of whole lines at a time.
+
+Memory is bounded by the block size or the longest line. A last line with no newline is still
+being written, or was torn, and is never part of a block.
+"""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+from proxy.thoughts.files import LIVE, log_files
+from proxy.thoughts.records import Record, parse
+
+BLOCK = 1 << 16
+
+
+class Position(NamedTuple):
+    """A place between two lines, which stays good when the log rotates.
+
+    Rotation renames a file, so the file is known by the one that it comes `after`. If the next
+    one after that has another `inode`, the file was deleted.
+    """
+
+    after: str = ""
+    inode: int = 0
+    offset: int = 0
+
+    def plus(self, size: int) -> "Position":
+        return Position(self.after, self.inode, self.offset + size)
+
+
+class Block(NamedTuple):
+    start: Position
+    data: bytes
+
+    @property
+    def end(self) -> Position:
+        return self.start.plus(len(self.data))
+
+    def records(self) -> Iterator[tuple[int, bytes, Record]]:
+        """Each thought and turn, oldest first, with its offset in the block and its line."""
+        offset = 0
+        for line in self.data.split(b"\n")[:-1]:
+            if record := parse(line):
+                yield offset, line, record
+            offset += len(line) + 1
+
+
+class Log:
+    """The files that the log had at one instant. The live one is held open, so it can't be lost."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        while True:
+            self._rotated = self._list()
+            self._live = _open(state_dir / LIVE)
+            if self._rotated == self._list():
+                return
+            self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._live:
+            self._live.close()
+
+    def end(self) -> Position:
+        """Just past the last whole line."""
+        return next((block.end for block in self.backwards()), Position())
+
+    def forwards(self, start: Position) -> Iterator[Block]:
+        first = bisect_right(self._rotated, start.after)
+        for index in range(first, len(self._rotated) + 1):
+            with self._file(index) as (fd, top, size):
+                same = index == first and top.inode == start.inode and start.offset <= size
+                for offset, data in _forwards(fd, start.offset if same else 0, size):
+                    yield Block(top.plus(offset), data)
+
+    def backwards(self, end: Position | None = None) -> Iterator[Block]:
+        last = len(self._rotated) if end is None else bisect_right(self._rotated, end.after)
+        for index in range(last, -1, -1):
+            with self._file(index) as (fd, top, size):
+                if end is not None and index == last:
+                    size = min(size, end.offset) if top.inode == end.inode else 0
+                for offset, data in _backwards(fd, size):
+                    yield Block(top.plus(offset), data)
+
+    def _list(self) -> list[str]:
+        return [path.name for path in log_files(self.state_dir) if path.name != LIVE]
+
+    @contextmanager
+    def _file(self, index: int) -> Iterator[tuple[int, Position, int]]:
+        """A file's descriptor, first position and size. One that is gone reads as empty."""
+        live = index == len(self._rotated)
+        file = self._live if live else _open(self.state_dir / self._rotated[index])
+        if file is None:
+            yield -1, Position(), 0
+            return
+        try:
+            status = os.fstat(file.fileno())
+            after = self._rotated[index - 1] if index else ""
+            yield file.fileno(), Position(after, status.st_ino), status.st_size
+        finally:
+            if not live:
+                file.close()
+
+
+def _open(path: Path) -> BinaryIO | None:
+    try:
+        return path.open("rb", buffering=0)
+    except FileNotFoundError:
+        return None
+
+
+def _forwards(fd: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    size = BLOCK
+    while start < end:
+        data = os.pread(fd, min(size, end - start), start)
+        if cut := data.rfind(b"\n") + 1:
+            yield start, data[:cut]
+            start, size = start + cut, BLOCK
+        elif len(data) < size:
+            return
+        else:
+            size *= 2
+
+
+def _backwards(fd: int, end: int) -> Iterator[tuple[int, bytes]]:
+    size = BLOCK
+    while end > 0:
+        start = max(0, end - size)
+        data = os.pread(fd, end - start, start)
+        first = data.find(b"\n") + 1 if start else 0
+        if lines := data[first : data.rfind(b"\n") + 1]:
+            yield start + first, lines
+            end, size = start + first, BLOCK
+        elif start == 0:
+            return
+        else:
+            size *= 2
