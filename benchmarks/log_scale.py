@@ -93,6 +93,13 @@ def report(name: str, times: list[float]) -> float:
     return median(times)
 
 
+async def tick(times: list[float]) -> None:
+    while True:
+        began = time.perf_counter()
+        await asyncio.sleep(0.001)
+        times.append(time.perf_counter() - began)
+
+
 async def viewer(state_dir: Path) -> float:
     app = web.Application()
     add_routes(app, state_dir)
@@ -105,9 +112,13 @@ async def viewer(state_dir: Path) -> float:
         slowest = report("viewer, first page of data", times)
 
         began, params = time.perf_counter(), {"q": "not in the log"}
+        stalls: list[float] = []
+        ticker = asyncio.create_task(tick(stalls))
         while (page := await (await client.get("/api/log", params=params)).json())["more"]:
             params["before"] = page["cursor"]
+        ticker.cancel()
         print(f"viewer, a search of the whole log: {time.perf_counter() - began:.1f} s")
+        print(f"meanwhile, the event loop's longest 1 ms sleep: {max(stalls) * 1000:.0f} ms")
 
         if chromium := shutil.which("chromium"):
             times = await drawn(chromium, str(client.make_url("/")))

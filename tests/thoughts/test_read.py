@@ -10,8 +10,10 @@ import pytest
 from proxy.thoughts import read
 from proxy.thoughts.files import LIVE, log_files
 from proxy.thoughts.follow import follow
+from proxy.thoughts.query import Query
 from proxy.thoughts.read import Block, Log, Position
-from tests.thoughts.sample import append, encode, rotate, thought
+from proxy.thoughts.times import parse_moment
+from tests.thoughts.sample import ago, append, encode, rotate, thought
 
 JUNK = [
     b"\n",
@@ -147,3 +149,13 @@ def test_following_a_busy_writer_gives_each_line_once(tmp_path: Path) -> None:
         for block in blocks:
             seen += ids([block])
     assert seen == expected
+
+
+def test_since_stops_early_but_allows_for_lines_a_little_out_of_order(tmp_path: Path) -> None:
+    append(tmp_path, *[thought("x" * 500, "old", ts=ago(days=1))] * 2000, thought("", "wanted"))
+    append(tmp_path, *[thought("x" * 500, "late", ts=ago(hours=1, seconds=5))] * 300)
+    query = Query(since=parse_moment("1h"))
+    with Log(tmp_path) as log:
+        blocks = list(query.blocks(log))
+    assert [record.id for block in blocks for *_, record in query.records(block)] == ["wanted"]
+    assert ids(blocks).count("old") < 200

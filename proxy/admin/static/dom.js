@@ -23,11 +23,13 @@ export function marked(text, phrase) {
 /** A short stretch of `text`, from just before `phrase` if it is there. */
 export function excerpt(text, phrase) {
   const at = phrase ? text.search(pattern(phrase)) : 0;
-  const start = at > 40 ? at - 30 : 0;
+  const start = at > 40 ? at - 30 + text.slice(at - 30, at).search(/\s|$/) : 0;
   return (start ? "…" : "") + text.slice(start, start + 240);
 }
 
-export const number = (value) => value.toLocaleString("en");
+const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
+
+export const number = new Intl.NumberFormat("en").format;
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const seconds = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 export const nameOf = (conversation) => conversation || "(no conversation)";
@@ -35,8 +37,8 @@ export const nameOf = (conversation) => conversation || "(no conversation)";
 export function time(ts) {
   const date = new Date(ts);
   const today = date.toDateString() === new Date().toDateString();
-  const day = today ? "" : `${date.toLocaleDateString([], { month: "short", day: "numeric" })}, `;
-  const node = el("time", "", day + date.toLocaleTimeString([], { hourCycle: "h23" }));
+  const day = today ? "" : `${DAY.format(date)}, `;
+  const node = el("time", "", day + date.toTimeString().slice(0, 8));
   node.dateTime = node.title = ts;
   return node;
 }

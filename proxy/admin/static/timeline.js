@@ -133,7 +133,7 @@ function cost({ usage, hidden_usage: hidden, timings, ...turn }) {
   const cached = usage?.cache_read_input_tokens;
   return [
     count(turn.rounds, "round"),
-    usage && `${number(input(usage))} in, ${number(usage.output_tokens)} out`,
+    tokens(usage) && `${number(input(usage))} in, ${number(usage.output_tokens)} out`,
     turn.usage_incomplete && "more may have been billed",
     cached && `${Math.round((100 * cached) / input(usage))}% cached`,
     seconds(timings.total_ms),
