@@ -4,7 +4,7 @@ import codecs
 import re
 
 # C0 and C1 controls except tab and newline, line separators, bidi overrides, lone surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def decode(data: bytes) -> str:
@@ -19,4 +19,4 @@ def decode(data: bytes) -> str:
 
 def printable(text: str) -> str:
     """Spell out every character that a terminal would obey instead of showing."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,79 @@
+"""Small facts about messages and content blocks, which the rest of the core shares."""
+
+from hashlib import sha256
+from typing import Any
+
+from msgspec import Raw
+
+from proxy.core.codec import Json, WrongShape, dumps, plain
+
+THINK = "think"
+THINKING = ("thinking", "redacted_thinking")
+ASSISTANT = Raw(b'"assistant"')
+USER = Raw(b'"user"')
+
+
+def role(message: Json) -> Any:
+    value = message.get("role")
+    return "assistant" if value == ASSISTANT else "user" if value == USER else plain(value)
+
+
+def as_blocks(content: Any) -> list[Json]:
+    """Content as a list of blocks, whether it was raw, a string or a list."""
+    content = plain(content)
+    if type(content) is list:
+        for block in content:
+            if type(block) is not dict or type(kind := block.get("type")) is not str:
+                raise WrongShape("a content block has no type")
+            if kind == "text" and type(block.get("text")) is not str:
+                raise WrongShape("a text block has no text")
+        return content
+    if type(content) is str:
+        return [{"type": "text", "text": content}] if content else []
+    raise WrongShape("content is neither text nor a list of blocks")
+
+
+def squash(text: str) -> bytes:
+    """Text without its white space, which clients trim and add as they join blocks."""
+    return text.encode("utf-8", "surrogatepass").translate(None, b" \t\r\n")
+
+
+def live_calls(blocks: list[Json]) -> list[Json]:
+    """The calls that want an answer: a `fallback` block voids those before it."""
+    calls: list[Json] = []
+    for block in blocks:
+        if (kind := block["type"]) == "tool_use":
+            calls.append(block)
+        elif kind == "fallback":
+            calls.clear()
+    return calls
+
+
+def identity(block: Json) -> str:
+    """What tells a block other than text from its neighbours, however a client echoes it."""
+    if own := block.get("id"):
+        return str(own)
+    kind = block["type"]
+    if kind in THINKING:
+        mark = block.get("signature") or block.get("data") or block.get("thinking")
+        return sha256(dumps(mark)).hexdigest()[:24]
+    return f"{kind}:{block.get('tool_use_id') or ''}"
+
+
+def unmarked(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def without_thinking(messages: list[Json]) -> list[Json]:
+    """The same messages less their thinking blocks, and less any message that held only those."""
+    kept = []
+    for message in messages:
+        if role(message) == "assistant":
+            blocks = as_blocks(message.get("content"))
+            rest = [block for block in blocks if block["type"] not in THINKING]
+            if len(rest) < len(blocks):
+                if not rest:
+                    continue
+                message = {**message, "content": rest}
+        kept.append(message)
+    return kept

@@ -1,0 +1,92 @@
+"""JSON that loses nothing: integers of any size and lone surrogates come back as they went in.
+
+msgspec does the work, because it can also leave a value as the bytes it came in (`Raw`). Most of
+a long history is never decoded. It refuses lone surrogates, so each function has a second path.
+"""
+
+import dataclasses
+import json
+import math
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+Json = dict[str, Any]
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
+
+# Escapes that may be surrogates, and stand-ins that msgspec skips over. No UTF-8 holds these bytes.
+_MASKS = ((b"\\ud", b"\\/\xff"), (b"\\uD", b"\\/\xfe"))
+
+
+class WrongShape(Exception):
+    """Well-formed JSON that is not what the Messages API describes."""
+
+
+def loads(data: bytes | str | Raw) -> Any:
+    """Raises `ValueError` for what is not JSON, and `RecursionError` for what nests too deep."""
+    try:
+        return _decode(data)
+    except ValueError:
+        text = data if isinstance(data, str) else bytes(data).decode()
+        return json.loads(text, parse_float=_float, parse_constant=_decode)
+
+
+def _float(text: str) -> float | Raw:
+    return number if math.isfinite(number := float(text)) else Raw(text)
+
+
+def dumps(value: Any, *, sort: bool = False) -> bytes:
+    try:
+        return _encode_sorted(value) if sort else _encode(value)
+    except UnicodeEncodeError:
+        if dataclasses.is_dataclass(value):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, dict):
+            keys = sorted(value) if sort else value
+            pairs = [dumps(key) + b":" + dumps(value[key], sort=sort) for key in keys]
+            return b"{" + b",".join(pairs) + b"}"
+        if isinstance(value, list | tuple):
+            return b"[" + b",".join([dumps(item, sort=sort) for item in value]) + b"]"
+        return json.dumps(value).encode()
+
+
+def split(body: bytes) -> tuple[Json, list[Json]]:
+    """A request's fields, and its messages apart, with every value still `Raw`."""
+    try:
+        return _split(body)
+    except msgspec.DecodeError:
+        if any(mask[-1:] in body for _, mask in _MASKS):
+            raise
+    for escape, mask in _MASKS:
+        body = body.replace(escape, mask)
+    fields, messages = _split(body)
+    return _unmask(fields), [_unmask(message) for message in messages]
+
+
+def _split(body: bytes) -> tuple[Json, list[Json]]:
+    try:
+        fields = _object(body)
+        return fields, _objects(fields.pop("messages", b"null"))
+    except (msgspec.ValidationError, UnicodeDecodeError):
+        msgspec.json.decode(body, type=Raw)  # a type error can hide a syntax error further on
+        raise WrongShape("it is not an object with a list of messages") from None
+
+
+def _unmask(fields: Json) -> Json:
+    for key, value in fields.items():
+        data = bytes(value)
+        for escape, mask in _MASKS:
+            data = data.replace(mask, escape)
+        fields[key] = Raw(data)
+    return fields
+
+
+def plain(value: Any) -> Any:
+    """The value itself, whether or not it was left `Raw`."""
+    return loads(value) if type(value) is Raw else value

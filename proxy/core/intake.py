@@ -1,0 +1,113 @@
+"""Read one round: gather it, and pass its frames to the reply. JSON goes the way of a stream."""
+
+from proxy.core import sse
+from proxy.core.codec import Json
+from proxy.core.inject import Injection
+from proxy.core.reply import Reply
+from proxy.core.rounds import Block, Round, block_frames, content_of, is_think
+from proxy.core.sse import BrokenStream, Frame
+
+
+class Intake:
+    """`first` says that the reply opens with this round. `holds_text` keeps text to its end."""
+
+    __slots__ = (
+        "_backlog",
+        "_first",
+        "_holds_text",
+        "_injection",
+        "_parser",
+        "_reply",
+        "ending",
+        "round",
+    )
+
+    def __init__(
+        self, reply: Reply, injection: Injection, *, first: bool, holds_text: bool, line_limit: int
+    ) -> None:
+        self._reply = reply
+        self._injection = injection
+        self._first = first
+        self._holds_text = holds_text
+        self._parser = sse.Parser(line_limit)
+        self._backlog: list[tuple[Frame, Block | None]] = []
+        self.round = Round(injection.hides)
+        #: The frames from `message_delta` on, which say that the reply is complete.
+        self.ending: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> Frame | None:
+        """Returns the `message_stop` or `error` frame, once it has come."""
+        for frame in self._parser.feed(chunk):
+            if frame.kind == "error":
+                return frame
+            if frame.kind == "message_stop":
+                if not self.round.stop_reason:
+                    raise BrokenStream("the message stops without a stop reason")
+                self.ending.append(frame.raw)
+                return frame
+            self._take(frame)
+        return None
+
+    def lacks_only_blank_line(self) -> bool:
+        last = self._parser.close()
+        return last is not None and last.kind in ("message_stop", "error")
+
+    def receive(self, message: Json) -> None:
+        self.round.feed(Frame("message_start", b"", {"message": message}, None))
+        self._take_whole(message, self._first and not self._must_rewrite(message))
+
+    def flush(self) -> None:
+        """Pass on what was held back."""
+        backlog, self._backlog = self._backlog, []
+        for frame, block in backlog:
+            self._show(frame, block)
+
+    def _take(self, frame: Frame) -> None:
+        block = self.round.feed(frame)
+        if block is None and frame.kind == "message_start":
+            self._start(frame)
+        elif block is None and self.round.delta:
+            self.ending.append(frame.raw)
+        elif self._backlog or (self._holds_text and block and block.kind == "text"):
+            self._backlog.append((frame, block))
+        else:
+            self._show(frame, block)
+
+    def _show(self, frame: Frame, block: Block | None) -> None:
+        if block is None:
+            self._reply.forward(frame.raw)
+        else:
+            self._reply.show(frame, block)
+
+    def _start(self, frame: Frame) -> None:
+        """A `message_start` is nearly always empty, but may bring whole blocks."""
+        message = self.round.message
+        as_it_is = self._first and not self._must_rewrite(message)
+        if as_it_is:
+            self._reply.forward(frame.raw)
+        elif self._first:
+            empty: Json = {**message, "content": [], "stop_reason": None}
+            empty.pop("incomplete_content", None)
+            self._reply.forward(sse.encode({**frame.data, "message": empty}, frame.kind))
+        self._take_whole(message, as_it_is)
+
+    def _take_whole(self, message: Json, as_it_is: bool) -> None:
+        if not as_it_is:
+            self._reply.untouched = False
+            for frame in block_frames(message):
+                self._take(frame)
+            return
+        for index, value in enumerate(content_of(message)):
+            block = Block(value, hides=False)
+            block.closed = True
+            self.round.blocks.append(block)
+            self._reply.adopt(index, block)
+
+    def _must_rewrite(self, message: Json) -> bool:
+        """Whether blocks that arrived whole hold something that the caller may not see."""
+        hides, blanks = self._injection.hides, self._injection.blanks
+        return any(
+            (hides and is_think(block)) or (blanks and block.get("thinking"))
+            for key in ("content", "incomplete_content")
+            for block in content_of(message, key)
+        )

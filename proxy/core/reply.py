@@ -1,0 +1,198 @@
+"""The one reply that the caller sees, composed from the blocks of every round.
+
+Until something has been hidden, each frame goes out as the bytes it came in. After that, blocks
+are renumbered so that indices have no gaps, and text that hiding brought together is joined. So
+the stop frame of the last text block is held until later events show whether the text goes on.
+"""
+
+from dataclasses import dataclass, field
+
+from proxy.core import sse
+from proxy.core.blocks import THINKING
+from proxy.core.codec import Json
+from proxy.core.rounds import Block, delta_of
+from proxy.core.sse import Frame
+
+
+@dataclass(slots=True)
+class _Slot:
+    """A block of the reply: one upstream block, or text blocks with what stands before each."""
+
+    index: int
+    parts: list[tuple[str, Block]] = field(default_factory=list)
+
+    def text(self) -> str:
+        text = ""
+        for separator, block in self.parts:
+            more = block.text().lstrip("\n") if separator else block.text()
+            text += separator + more if more else ""
+        return text
+
+
+class Reply:
+    __slots__ = (
+        "_gap",
+        "_held",
+        "_hide_thinking",
+        "_open",
+        "_out",
+        "_owed",
+        "_separator",
+        "_slots",
+        "_waiting",
+        "blanks",
+        "hide_text",
+        "shown",
+        "untouched",
+    )
+
+    def __init__(self, *, prefill: bool, blanks: bool) -> None:
+        self._separator = "" if prefill else "\n\n"
+        self.blanks = blanks
+        self._slots: list[_Slot] = []
+        self._open: dict[Block, _Slot] = {}
+        self._out: list[bytes] = []
+        self._held: list[bytes] = []  # the last text block's stop, and what has come since
+        self._waiting: tuple[Block, Frame] | None = None  # a text block that has no text yet
+        self._owed: Block | None = None  # joined text whose separator has not gone out
+        self._gap = False  # something was hidden since the last visible block
+        self._hide_thinking = False
+        self.hide_text = False
+        #: Nothing has been hidden or renumbered in this turn.
+        self.untouched = True
+        #: The current round has put a block in the reply.
+        self.shown = False
+
+    def take(self) -> bytes:
+        """The bytes that are ready for the caller."""
+        out, self._out = self._out, []
+        return b"".join(out)
+
+    def forward(self, raw: bytes) -> None:
+        """Pass on a frame that belongs to no block."""
+        (self._held or self._out).append(raw)
+
+    def show(self, frame: Frame, block: Block) -> None:
+        """Pass on, rewrite or hide a frame of a block."""
+        if self._waiting:
+            self._place(*self._waiting)
+        if frame.kind == "content_block_start":
+            self._start(frame, block)
+        elif (slot := self._open.get(block)) is None:
+            return
+        elif frame.kind == "content_block_stop":
+            self._stop(frame, block, slot)
+        else:
+            if self._held:
+                self.release()
+            if frame.kind == sse.DELTA and block is self._owed:
+                self._separate(frame, slot)
+            elif frame.kind == sse.DELTA and self.blanks and block.kind == "thinking":
+                events = [event for event in frame.events() if not delta_of(event).get("thinking")]
+                self._out += [sse.encode(e | {"index": slot.index}, sse.DELTA) for e in events]
+            else:
+                self._out.append(frame.at(slot.index))
+
+    def adopt(self, index: int, block: Block) -> None:
+        """Count in a block that the caller has been given whole."""
+        self._slots.append(_Slot(index, [("", block)]))
+
+    def release(self) -> None:
+        self._out += self._held
+        self._held = []
+
+    def next_round(self) -> None:
+        """Close what the last round left open, so that the next can go on from it."""
+        self._waiting = None
+        for block, slot in list(self._open.items()):
+            self._stop(sse.frame({"type": "content_block_stop", "index": slot.index}), block, slot)
+        self._hide_thinking = any(_has_text(slot) for slot in self._slots)
+        self._gap, self.untouched, self.shown, self.hide_text = True, False, False, False
+
+    def is_empty(self) -> bool:
+        """Whether the user has nothing to read and the app nothing to act on."""
+        return not any(
+            _has_text(slot) or slot.parts[0][1].kind not in ("text", *THINKING)
+            for slot in self._slots
+        )
+
+    def content(self) -> list[Json]:
+        """The reply's blocks, as the caller has them."""
+        content = []
+        for slot in self._slots:
+            value = slot.parts[0][1].value()
+            if len(slot.parts) > 1:
+                value = {**value, "text": slot.text()}
+            elif self.blanks and value["type"] == "thinking":
+                value = {**value, "thinking": ""}
+            content.append(value)
+        return content
+
+    def _start(self, frame: Frame, block: Block) -> None:
+        text = block.kind == "text"
+        thinking = block.kind in THINKING
+        if block.think or (thinking and self._hide_thinking) or (text and self.hide_text):
+            block.hidden = self._gap = True
+            self.untouched = False
+        elif text and not self.untouched:
+            self._waiting = (block, frame)
+        else:
+            self._place(block, frame)
+
+    def _place(self, block: Block, start: Frame) -> None:
+        self._waiting = None
+        joins = self._gap and self._held and _is_plain_text(block)
+        self._gap, self.shown = False, True
+        if joins and _is_plain_text(self._slots[-1].parts[-1][1]):
+            self._join(block, start)
+            return
+        self.release()
+        index = start.index if self.untouched and start.index is not None else len(self._slots)
+        self.adopt(index, block)
+        self._open[block] = self._slots[-1]
+        if self.blanks and block.kind == "thinking" and block.start("thinking"):
+            blank = {**start.data["content_block"], "thinking": ""}
+            start = sse.frame({**start.data, "type": start.kind, "content_block": blank})
+        self._out.append(start.at(index))
+
+    def _join(self, block: Block, start: Frame) -> None:
+        del self._held[0]
+        self.release()
+        slot = self._open[block] = self._slots[-1]
+        separator = self._separator if _has_text(slot) else ""
+        slot.parts.append((separator, block))
+        self._owed = block if separator else None
+        if text := start.data["content_block"].get("text"):
+            delta = {"type": "text_delta", "text": text}
+            self.show(sse.frame({"type": sse.DELTA, "index": slot.index, "delta": delta}), block)
+
+    def _separate(self, frame: Frame, slot: _Slot) -> None:
+        """Put the blank line before the first new text, in place of its own leading newlines."""
+        for event in frame.events():
+            delta = delta_of(event)
+            if self._owed and type(text := delta.get("text")) is str:
+                if not (text := text.lstrip("\n")):
+                    continue
+                delta, self._owed = {**delta, "text": self._separator + text}, None
+            self._out.append(sse.encode({**event, "index": slot.index, "delta": delta}, sse.DELTA))
+
+    def _stop(self, frame: Frame, block: Block, slot: _Slot) -> None:
+        del self._open[block]
+        self.release()
+        if block.incomplete and len(slot.parts) == 1:
+            self._slots.remove(slot)  # clients drop the block, and its index is used again
+            self._out.append(frame.at(slot.index))
+            return
+        if block.incomplete:  # passing that on would make clients drop earlier rounds' text too
+            frame = sse.frame({"type": "content_block_stop", "index": slot.index})
+        last_text = block.kind == "text" and slot is self._slots[-1]
+        (self._held if last_text else self._out).append(frame.at(slot.index))
+
+
+def _has_text(slot: _Slot) -> bool:
+    return slot.parts[0][1].kind == "text" and bool(slot.text().strip())
+
+
+def _is_plain_text(block: Block) -> bool:
+    """Text with no citations. In a stream, a cited block announces itself with an empty list."""
+    return block.kind == "text" and block.value().get("citations") is None

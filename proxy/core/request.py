@@ -1,0 +1,37 @@
+"""A caller's request, decoded no further than the proxy needs."""
+
+from typing import Any
+
+from proxy.core import codec
+from proxy.core.codec import Json, WrongShape
+from proxy.core.errors import ApiError
+
+TOO_DEEP = "the request's JSON nests too deeply. Keep it within 500 levels."
+
+
+class Request:
+    """Raises `ApiError` for broken JSON, and `WrongShape` for a body to pass on unchanged."""
+
+    __slots__ = ("fields", "messages", "model")
+
+    def __init__(self, body: bytes) -> None:
+        try:
+            self.fields, self.messages = codec.split(body)
+            self.model: str = self.get("model", str) or ""
+        except ValueError as error:
+            raise ApiError(400, f"the request body is not valid JSON: {error}") from None
+        except RecursionError:
+            raise ApiError(400, TOO_DEEP) from None
+
+    def get(self, key: str, kind: type | None = None) -> Any:
+        """A top-level field's value, or None."""
+        if key not in self.fields:
+            return None
+        value = self.fields[key] = codec.plain(self.fields[key])
+        if kind and value is not None and not isinstance(value, kind):
+            raise WrongShape(f"{key} has an unexpected type")
+        return value
+
+    def table(self, key: str) -> Json:
+        """A top-level field that is an object, or an empty one."""
+        return self.get(key, dict) or {}

@@ -1,0 +1,269 @@
+"""One upstream reply, gathered from its frames. A JSON reply is first turned into frames."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from proxy.core import sse
+from proxy.core.blocks import THINK, as_blocks
+from proxy.core.codec import Json, WrongShape, dumps, loads
+from proxy.core.sse import BrokenStream, Frame
+
+_FOLD_AT = 16384  # bytes of unparsed deltas that a block holds before it keeps just their text
+_THOUGHT_SO_FAR = re.compile(
+    r'\s*\{\s*"thought"\s*:\s*"((?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)'
+)
+
+
+class Block:
+    """A content block as it streams in. Its deltas are parsed when its value is first needed."""
+
+    __slots__ = (
+        "_deltas",
+        "_input",
+        "_size",
+        "_value",
+        "closed",
+        "hidden",
+        "incomplete",
+        "kind",
+        "think",
+    )
+
+    def __init__(self, start: Json, hides: bool) -> None:
+        self.kind: str = start["type"]
+        self.think = hides and is_think(start)
+        self.hidden = self.closed = self.incomplete = False
+        self._value = dict(start)
+        if self.kind == "text":
+            self._value["text"] = str(start.get("text") or "")
+        self._deltas: list[Frame] = []
+        self._size = 0
+        self._input = ""
+
+    def add(self, frame: Frame) -> None:
+        self._deltas.append(frame)
+        self._size += len(frame.raw) + 128
+        if self._size > _FOLD_AT and len(self._deltas) > 8:
+            self._fold()
+
+    def start(self, key: str) -> Any:
+        """A field that deltas do not change, such as a call's name."""
+        return self._value.get(key)
+
+    def value(self) -> Json:
+        self._fold()
+        if self._input.strip():
+            if (parsed := _input(self._input)) is not None:
+                self._value["input"], self._input = parsed, ""
+            elif self.think:
+                self._value["input"] = {"thought": _partial_thought(self._input)}
+        if self.kind == "tool_use":
+            self._value.setdefault("input", {})
+        return self._value
+
+    def text(self) -> str:
+        """The words of a text or thinking block, or a think call's thought."""
+        value = self.value()
+        if not self.think:
+            return str(value.get(self.kind) or "")
+        given = value["input"]
+        if isinstance(given, dict) and given.keys() == {"thought"}:
+            given = given["thought"]
+        return given if isinstance(given, str) else dumps(given).decode() if given else ""
+
+    def unfinished(self) -> bool:
+        self.value()
+        return self.incomplete or not self.closed or bool(self._input.strip())
+
+    def _fold(self) -> None:
+        frames, self._deltas, self._size = self._deltas, [], 0
+        value = self._value
+        pieces: dict[str, list[str]] = {}
+        for frame in frames:
+            for event in frame.events():
+                delta = delta_of(event)
+                if "citation" in delta:
+                    known = value.get("citations")
+                    value["citations"] = [
+                        *(known if type(known) is list else ()),
+                        delta["citation"],
+                    ]
+                    continue
+                for key, part in delta.items():
+                    if key == "type":
+                        continue
+                    if key == "signature" or self.kind == "compaction":
+                        value[key] = part
+                    elif type(part) is str:
+                        pieces.setdefault(key, []).append(part)
+        self._input += "".join(pieces.pop("partial_json", ()))
+        for key, parts in pieces.items():
+            value[key] = str(value.get(key) or "") + "".join(parts)
+
+
+class Round:
+    __slots__ = ("_hides", "_open", "blocks", "delta", "hidden", "message", "ms", "request_id")
+
+    def __init__(self, hides: bool) -> None:
+        self._hides = hides
+        self._open: dict[int | None, Block] = {}
+        self.blocks: list[Block] = []
+        #: The message less its content, kept up to date by `message_delta`.
+        self.message: Json = {}
+        self.delta: Frame | None = None
+        self.hidden = False
+        # The server fills these in, for the log.
+        self.request_id: str | None = None
+        self.ms = 0.0
+
+    def feed(self, frame: Frame) -> Block | None:
+        """Take a frame in. Returns the block that it belongs to, if any."""
+        kind = frame.kind
+        if kind == "content_block_start":
+            if not self.message or frame.index is None or frame.index in self._open:
+                raise BrokenStream("a block starts out of order")
+            start = _table(frame.data, "content_block")
+            if type(start.get("type")) is not str:
+                raise BrokenStream("a content block has no type")
+            block = self._open[frame.index] = Block(start, self._hides)
+            self.blocks.append(block)
+            return block
+        if (known := self._open.get(frame.index)) is not None:
+            if kind == sse.DELTA:
+                known.add(frame)
+            elif kind == "content_block_stop":
+                del self._open[frame.index]
+                known.closed, known.incomplete = True, bool(frame.data.get("incomplete"))
+            return known
+        if kind.startswith("content_block_"):
+            raise BrokenStream("an event names a block that is not open")
+        if kind == "message_start":
+            if self.message:
+                raise BrokenStream("the message starts twice")
+            self.message = {"usage": {}, **_table(frame.data, "message")}
+            self.message["usage"] = _table(self.message, "usage")
+        elif kind == "message_delta":
+            self._update(frame)
+        return None
+
+    def _update(self, frame: Frame) -> None:
+        if not self.message:
+            raise BrokenStream("the message ends before it starts")
+        self.delta = frame
+        rest = {key: frame.data[key] for key in frame.data.keys() - {"type", "delta", "usage"}}
+        usage = _table(frame.data, "usage")
+        self.message["usage"] = self.message["usage"] | _given(usage)
+        self.message |= _given({**rest, **_table(frame.data, "delta")}, but="usage")
+
+    @property
+    def usage(self) -> Json:
+        usage: Json = self.message.get("usage", {})
+        return usage
+
+    @property
+    def stop_reason(self) -> str | None:
+        reason = self.message.get("stop_reason")
+        return reason if type(reason) is str else None
+
+    def calls(self) -> list[Block]:
+        """The think calls and the caller's calls that no `fallback` block has voided."""
+        calls: list[Block] = []
+        for block in self.blocks:
+            if block.kind == "tool_use":
+                calls.append(block)
+            elif block.kind == "fallback":
+                calls.clear()
+        return calls
+
+    def cut_short(self, block: Block) -> bool:
+        last = block is self.blocks[-1]
+        return block.unfinished() or (last and self.stop_reason == "max_tokens")
+
+
+def is_think(block: Json) -> bool:
+    return (
+        block.get("name") == THINK
+        and block.get("type") in ("tool_use", "incomplete_tool_use")
+        and not block.get("toolset_name")
+    )
+
+
+def delta_of(event: Json) -> Json:
+    return _table(event, "delta")
+
+
+def content_of(message: Json, key: str = "content") -> list[Json]:
+    try:
+        return as_blocks(message.get(key) or [])
+    except WrongShape as error:
+        raise BrokenStream(str(error)) from None
+
+
+def block_frames(message: Json) -> Iterator[Frame]:
+    """The frames that would have streamed this message's content."""
+    blocks = content_of(message)
+    for index, block in enumerate(blocks):
+        yield from _stream_block(index, *_take_apart(block))
+    for cut in content_of(message, "incomplete_content"):
+        if cut["type"] == "incomplete_tool_use":
+            start: Json = {"type": "tool_use", "id": cut.get("tool_use_id"), "input": {}}
+            start |= {key: cut[key] for key in ("name", "toolset_name") if key in cut}
+            delta = {"type": "input_json_delta", "partial_json": cut.get("partial_json")}
+            yield from _stream_block(len(blocks), start, [delta], incomplete=True)
+
+
+def _take_apart(block: Json) -> tuple[Json, list[Json]]:
+    kind = block["type"]
+    start: Json
+    if kind == "text":
+        start = {**block, "text": ""}
+        deltas = []
+        if type(citations := block.get("citations")) is list:
+            start["citations"] = []
+            deltas = [{"type": "citations_delta", "citation": item} for item in citations]
+        return start, [*deltas, {"type": "text_delta", "text": block["text"]}]
+    if kind == "thinking":
+        return {**block, "thinking": "", "signature": ""}, [
+            {"type": "thinking_delta", "thinking": block.get("thinking", "")},
+            {"type": "signature_delta", "signature": block.get("signature", "")},
+        ]
+    if kind.endswith("tool_use") and type(block.get("input")) is dict:
+        text = dumps(block["input"]).decode()
+        return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": text}]
+    return block, []
+
+
+def _stream_block(index: int, start: Json, deltas: list[Json], **stop: bool) -> Iterator[Frame]:
+    yield sse.frame({"type": "content_block_start", "index": index, "content_block": start})
+    for delta in deltas:
+        yield sse.frame({"type": sse.DELTA, "index": index, "delta": delta})
+    yield sse.frame({"type": "content_block_stop", "index": index, **stop})
+
+
+def _table(data: Json, key: str) -> Json:
+    value = data.get(key) or {}
+    if type(value) is not dict:
+        raise BrokenStream(f"an event's {key} is not an object")
+    return value
+
+
+def _given(fields: Json, but: str = "") -> Json:
+    return {key: value for key, value in fields.items() if value is not None and key != but}
+
+
+def _input(text: str) -> Json | None:
+    try:
+        value = loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if type(value) is dict else None
+
+
+def _partial_thought(text: str) -> str:
+    """As much of the thought as unfinished JSON holds."""
+    if not (found := _THOUGHT_SO_FAR.match(text)):
+        return "" if '{"thought":"'.startswith("".join(text.split())) else text
+    escaped = re.sub(r"[\x00-\x1f]", lambda char: f"\\u{ord(char[0]):04x}", found[1])
+    thought: str = loads(f'"{escaped}"')
+    return thought[:-1] if "\ud800" <= thought[-1:] <= "\udbff" else thought

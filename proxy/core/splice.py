@@ -1,0 +1,122 @@
+"""Fit a turn's stored steps around the reply as the caller sent it back.
+
+The caller's edits win. A visible block comes back only if the caller still has it, and then in
+the caller's version, with its cache marker. Only the splitting of joined text is the record's.
+"""
+
+from proxy.core.blocks import THINKING, as_blocks, identity, live_calls, role, squash
+from proxy.core.codec import Json
+from proxy.core.records import Step
+
+
+def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[list[Step], bool]:
+    """The turn as the model should see it, and whether the caller edited the reply."""
+    texts = [block for block in echo if block["type"] == "text"]
+    others: dict[str, list[Json]] = {}
+    for block in echo:
+        if block["type"] != "text":
+            others.setdefault(identity(block), []).append(block)
+    stored = [
+        block
+        for step in steps
+        for position, block in enumerate(step.content)
+        if block["type"] == "text" and position not in step.hidden
+    ]
+    split = _split_text(stored, texts)
+    pieces = iter(split or ())
+    edited = split is None
+    fitted = []
+    for step in steps:
+        content: list[Json] = []
+        hidden = []
+        for position, block in enumerate(step.content):
+            if position in step.hidden:
+                if keep_thinking or block["type"] not in THINKING:
+                    hidden.append(len(content))
+                    content.append(block)
+            elif block["type"] == "text":
+                if split is not None:
+                    content.append(next(pieces))
+            elif same := others.get(identity(block)):
+                content.append(same.pop(0))
+            else:
+                edited = edited or block["type"] not in THINKING
+        fitted.append(Step(content, hidden, step.results))
+    added = [block for blocks in others.values() for block in blocks]
+    if added or (split is None and texts):
+        _add(fitted, texts if split is None else [], added)
+    return fitted, edited or bool(added)
+
+
+def _split_text(stored: list[Json], echoed: list[Json]) -> list[Json] | None:
+    """One block for each stored one, with the caller's markers. None if the words differ."""
+    ours = [squash(block["text"]) for block in stored]
+    theirs = [squash(block["text"]) for block in echoed]
+    if b"".join(ours) != b"".join(theirs):
+        return None
+    if ours == theirs:
+        return [{**own, "text": block["text"]} for block, own in zip(stored, echoed, strict=True)]
+    spans, markers, end = {}, [], 0
+    for block, text in zip(echoed, theirs, strict=True):
+        spans[end, end + len(text)] = block
+        end += len(text)
+        if block.get("cache_control"):
+            markers.append((end, block["cache_control"]))
+    split, end = [], 0
+    for block, text in zip(stored, ours, strict=True):
+        piece = {**spans.pop((end, end + len(text)), {"type": "text"}), "text": block["text"]}
+        end += len(text)
+        while text and markers and markers[0][0] <= end:
+            piece["cache_control"] = markers.pop(0)[1]
+        split.append(piece)
+    return split
+
+
+def _add(steps: list[Step], texts: list[Json], blocks: list[Json]) -> None:
+    """Put what the caller wrote itself in the last message: text after thinking, the rest last."""
+    last = steps[-1]
+    if last.results and len(last.results) == len(live_calls(last.content)):
+        steps.append(last := Step([]))
+    at = next(
+        (n for n, block in enumerate(last.content) if block["type"] not in THINKING),
+        len(last.content),
+    )
+    last.content[at:at] = texts
+    last.hidden = [n + len(texts) if n >= at else n for n in last.hidden]
+    last.content += blocks
+
+
+def to_messages(steps: list[Step], following: Json | None = None) -> list[Json]:
+    """The steps as messages. A last step's results go into the user message that follows."""
+    messages: list[Json] = []
+    for step in steps:
+        if is_said(step.content):
+            messages.append({"role": "assistant", "content": step.content})
+            if step.results:
+                messages.append({"role": "user", "content": step.results})
+    if following is None:
+        return messages
+    if messages and messages[-1]["role"] == "user" and role(following) == "user":
+        results = messages.pop()["content"]
+        order = [call.get("id") for call in live_calls(messages[-1]["content"])]
+        following = with_results(following, results, order)
+    return [*messages, following]
+
+
+def is_said(content: list[Json]) -> bool:
+    """Whether the API would take this as a message: it refuses one that is empty or blank."""
+    return any(block["type"] != "text" or block["text"].strip() for block in content)
+
+
+def with_results(message: Json, results: list[Json], order: list[object]) -> Json:
+    """Add think results among the message's own, in the order of the calls."""
+    content = list(as_blocks(message.get("content")))
+    for result in results:
+        later = order[order.index(result["tool_use_id"]) + 1 :]
+        at = 0
+        for block in content:
+            if block["type"] != "tool_result" or block.get("tool_use_id") in later:
+                break
+            at += 1
+        content.insert(at, result)
+    return {**message, "content": content}

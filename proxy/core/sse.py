@@ -1,0 +1,143 @@
+"""Server-sent events: cut a byte stream into frames, and write frames.
+
+Nearly all of a stream is deltas. A run of them for one block, in the form that the API writes,
+becomes a single frame that is never parsed unless someone asks.
+"""
+
+import re
+from collections.abc import Iterator
+
+from proxy.core.codec import Json, dumps, loads
+
+DELTA = "content_block_delta"
+PING = b'event: ping\ndata: {"type": "ping"}\n\n'
+
+_HEAD = b"event: content_block_delta\ndata: "
+_PREFIX = _HEAD + b'{"type":"content_block_delta","index":%d,'
+_START = re.escape(_PREFIX[:-3])
+_RUN = re.compile(_START + rb"(0|[1-9]\d{0,5}),[^\n]*+\n\n(?:" + _START + rb"\1,[^\n]*+\n\n)*+")
+_END = re.compile(rb"\n\r?\n|\r\r")
+_USUAL = re.compile(rb"event: ([a-z_]+)\ndata: ([^\r\n]*+)\n\n")
+
+
+class BrokenStream(Exception):
+    """The upstream sent something that no reply can be built from."""
+
+
+class Frame:
+    """One event, or with `data` empty a run of deltas or a comment. `raw` is as it arrived."""
+
+    __slots__ = ("data", "index", "kind", "raw")
+
+    def __init__(self, kind: str, raw: bytes, data: Json, index: int | None) -> None:
+        self.kind = kind
+        self.raw = raw
+        self.data = data
+        self.index = index
+
+    def events(self) -> list[Json]:
+        if self.data:
+            return [self.data]
+        return [_parse(part[len(_HEAD) :]) for part in self.raw.split(b"\n\n")[:-1]]
+
+    def at(self, index: int) -> bytes:
+        """The frame's bytes, for a block at `index`."""
+        if index == self.index:
+            return self.raw
+        if self.data:
+            return encode({**self.data, "index": index}, self.kind)
+        return self.raw.replace(_PREFIX % self.index, _PREFIX % index)
+
+
+def encode(data: Json, kind: str = "") -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (dumps(kind or data["type"])[1:-1], dumps(data))
+
+
+def frame(data: Json) -> Frame:
+    return Frame(data["type"], encode(data), data, data.get("index"))
+
+
+class Parser:
+    __slots__ = ("_edge", "_limit", "_pending", "_size")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pending: list[bytes] = []
+        self._size = 0
+        self._edge = b""
+
+    def feed(self, chunk: bytes) -> Iterator[Frame]:
+        """The frames that this chunk completes."""
+        if self._pending:
+            probe = self._edge + chunk
+            if not _END.search(probe):
+                self._keep(chunk, probe)
+                return
+            chunk = b"".join([*self._pending, chunk])
+            self._pending, self._size = [], 0
+        position, size = 0, len(chunk)
+        while position < size:
+            if found := _RUN.match(chunk, position):
+                item = Frame(DELTA, found[0], {}, int(found[1]))
+            elif found := _USUAL.match(chunk, position):
+                item = _event(found[1], found[2], found[0])
+            elif found := _END.search(chunk, position):
+                item = _any_event(chunk[position : found.end()])
+            else:
+                self._keep(rest := chunk[position:], rest)
+                return
+            if len(item.raw) > self._limit:
+                self._check(max(map(len, item.raw.splitlines())))
+            position = found.end()
+            yield item
+
+    def close(self) -> Frame | None:
+        """The last frame of a stream that lacks its closing blank line, if the frame is whole."""
+        try:
+            return _any_event(b"".join(self._pending)) if self._pending else None
+        except BrokenStream:
+            return None
+
+    def _keep(self, part: bytes, recent: bytes) -> None:
+        self._pending.append(part)
+        self._edge = recent[-2:]
+        self._size += len(part)
+        self._check(self._size)
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            raise BrokenStream(f"a line is longer than max_line_mb ({self._limit} bytes)")
+
+
+def _any_event(raw: bytes) -> Frame:
+    name, lines = b"", []
+    for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines():
+        field, _, value = line.partition(b":")
+        if field == b"event":
+            name = value.strip()
+        elif field == b"data":
+            lines.append(value)
+        elif b'"' in field:
+            raise BrokenStream("an event's data is broken across lines")
+    return _event(name, b"\n".join(lines), raw)
+
+
+def _event(name: bytes, payload: bytes, raw: bytes) -> Frame:
+    kind = name.decode("utf-8", "replace")
+    if b"{" not in payload and not kind.startswith(("message_", "content_block_")):
+        return Frame(kind, raw, {}, None)
+    data = _parse(payload)
+    if kind != "error" and type(data.get("type")) is str:
+        kind = data["type"]
+    index = data.get("index")
+    return Frame(kind, raw, data or {"type": kind}, index if type(index) is int else None)
+
+
+def _parse(payload: bytes) -> Json:
+    try:
+        data = loads(payload)
+    except (ValueError, RecursionError):
+        data = None
+    if type(data) is not dict:
+        raise BrokenStream("an event's data is not a JSON object")
+    return data

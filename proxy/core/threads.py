@@ -1,0 +1,52 @@
+"""Threads: the upstream holds the history, and each response id can be continued once.
+
+The caller sees the id of a turn's first round, which the proxy has itself continued if a hidden
+round followed. So each threaded reply stores the id that the thread really stands at.
+"""
+
+from collections.abc import Mapping
+
+from proxy.core import records
+from proxy.core.blocks import role
+from proxy.core.codec import Json
+from proxy.core.errors import ApiError
+from proxy.core.records import ThreadRecord
+from proxy.core.request import Request
+from proxy.core.splice import with_results
+
+_RESEND = "Send the whole history instead."
+
+
+def position(stored: Mapping[bytes, bytes] | None) -> ThreadRecord:
+    """The thread's record, or an error from which the SDKs recover by sending the history."""
+    if stored is None:
+        # With this code even an explicit thread starts anew, so an outage fails no request.
+        message = f"the store is down, so this thread can't be found. {_RESEND}"
+        raise ApiError(404, message, code="thread_not_found")
+    record = records.decode(next(iter(stored.values()), b""), ThreadRecord)
+    if record is None:
+        raise _unsupported("this thread was not begun here under this credential, or has expired")
+    if record.last_id is None:
+        raise _unsupported("this thread stopped in the middle of a hidden step")
+    return record
+
+
+def resume(request: Request, record: ThreadRecord) -> None:
+    """Point a continuation at the last round, and add the think results that it is owed."""
+    request.fields["thread"] = continuing(request.table("thread"), record.last_id)
+    asked, sent = record.thinking
+    if sent is not None and request.get("thinking") == asked:
+        request.fields["thinking"] = sent
+    if record.results:
+        messages = request.messages
+        if not messages or role(messages[0]) != "user":
+            raise _unsupported("this continuation does not begin with the last reply's results")
+        messages[0] = with_results(messages[0], record.results, list(record.calls))
+
+
+def continuing(thread: Json, message_id: object) -> Json:
+    return {**thread, "type": "continue", "previous_message_id": message_id}
+
+
+def _unsupported(reason: str) -> ApiError:
+    return ApiError(400, f"{reason}. {_RESEND}", code="thread_unsupported_request")

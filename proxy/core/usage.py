@@ -1,0 +1,50 @@
+"""Token counts: what was billed, and what the caller is told."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from proxy.core.codec import Json
+
+COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_OUTPUT_SIDE = ("output_tokens", "output_tokens_details", "server_tool_use")
+
+
+def billed(usages: Iterable[Json]) -> dict[str, int]:
+    """Totals over rounds. Compaction and advisors are counted only in a round's `iterations`."""
+    totals = dict.fromkeys(COUNTS, 0)
+    for usage in usages:
+        steps = usage.get("iterations")
+        for name in COUNTS:
+            count = _count(usage, name)
+            if type(steps) is list:
+                count = max(count, sum(_count(step, name) for step in steps))
+            totals[name] += count
+    return totals
+
+
+def reported(usages: list[Json], style: str) -> Json:
+    """The `usage` of a turn of several rounds.
+
+    Agents size their context from the input counts, so `context` gives the last round's.
+    """
+    total: Json = {}
+    for usage in usages:
+        total = _add(total, usage)
+    if style == "context":
+        total = usages[-1] | {name: total[name] for name in _OUTPUT_SIDE if name in total}
+    # A count that is left out would keep, in a stream, the first round's value.
+    total |= {name: _count(total, name) for name in COUNTS}
+    return total | {"think_proxy": {"rounds": len(usages), **billed(usages)}}
+
+
+def _count(usage: Any, name: str) -> int:
+    value = usage.get(name) if type(usage) is dict else 0
+    return value if type(value) is int else 0
+
+
+def _add(first: Any, second: Any) -> Any:
+    if type(first) is dict and type(second) is dict:
+        return first | {key: _add(first.get(key), value) for key, value in second.items()}
+    if type(first) is type(second) and type(first) in (int, list):
+        return first + second
+    return first if second is None else second
