@@ -1,0 +1,125 @@
+"""Policy files: `NAME.md`, whose body is the prompt, with optional TOML front matter."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+
+from proxy.core import text
+from proxy.core.errors import UserError, choices
+from proxy.core.inject import BARE, Policy
+
+_PACKAGE = Path(__file__).parent
+BUNDLED = (
+    _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
+)
+NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
+_KEYS = ("summary", "description", "native")
+_FRONT = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*$", re.DOTALL | re.MULTILINE)
+
+Stamp = tuple[int, int, int] | None
+
+
+class UnknownPolicy(UserError):
+    pass
+
+
+def stamp(path: Path) -> Stamp:
+    """Something that changes when the file or folder does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def read(path: Path) -> Policy:
+    try:
+        source = text.decode(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"{path}: cannot read the policy: {error.strerror}.") from None
+    front: dict[str, str] = {}
+    if found := _FRONT.match(source):
+        try:
+            # The blank lines keep the line numbers of errors true to the file.
+            table = tomllib.loads("\n" * source.count("\n", 0, found.start(1)) + found[1])
+        except tomllib.TOMLDecodeError as error:
+            raise UserError(f"{path}: front matter is not TOML: {error}. Quote text.") from None
+        for key, value in table.items():
+            if key.lower() not in _KEYS:
+                raise UserError(f"{path}: {key}: unknown key. {choices(key, _KEYS)}")
+            if not isinstance(value, str):
+                raise UserError(f"{path}: {key}: {value!r} is not valid. Use text in quotes.")
+            front[key.lower()] = value.strip()
+        source = source[found.end() :]
+    elif source.lstrip().startswith("+++"):
+        raise UserError(f"{path}: the front matter never ends. Close it with a line of +++.")
+    if not source.strip() and not front.get("description"):
+        raise UserError(f"{path}: the policy is empty. Write its prompt, or use the policy none.")
+    description = front.get("description") or BARE.description
+    name = path.stem.lower()
+    return Policy(name, source.strip(), description, front.get("native"), front.get("summary", ""))
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise UserError(f"{folder}: cannot list the policies: {error.strerror}.") from None
+    return {
+        name: path
+        for path in paths
+        if path.suffix.lower() == ".md"
+        and NAME.fullmatch(name := path.stem.lower())
+        and name not in (BARE.name, "readme")
+    }
+
+
+class Policies:
+    """The bundled policies and a user's folder, which wins. Edits apply from the next `get`.
+
+    An edit that breaks a policy keeps its last good version, and is told to `report` once.
+    """
+
+    def __init__(self, folder: Path | None, report: Callable[[str], None] = lambda _: None) -> None:
+        self.folder = folder
+        self._report = report
+        self._bundled = _files(BUNDLED)
+        self._listed = stamp(folder) if folder else None
+        self._paths = self._bundled | (_files(folder) if folder else {})
+        self._loaded: dict[str, tuple[Stamp, Policy]] = {}
+        #: Policies whose file is broken or gone, and whose last good version is in use.
+        self.stale: set[str] = set()
+
+    def paths(self) -> dict[str, Path]:
+        if self.folder and (now := stamp(self.folder)) != self._listed:
+            self._listed = now
+            try:
+                # A name stays once it is known: an editor may delete a file in order to save it.
+                self._paths |= _files(self.folder)
+            except UserError as error:
+                self._report(str(error))
+        return self._paths
+
+    def get(self, name: str) -> Policy:
+        if name == BARE.name:
+            return BARE
+        if (path := self.paths().get(name)) is None:
+            valid = choices(name[:80], [*self._paths, BARE.name])
+            raise UnknownPolicy(f"there is no policy {name[:80]!r}. {valid}")
+        known = self._loaded.get(name)
+        now = None if path is self._bundled.get(name) else stamp(path) or (0, 0, 0)
+        if known and known[0] == now:
+            return known[1]
+        try:
+            policy = read(path)
+            self.stale.discard(name)
+        except UserError as error:
+            if not known:
+                raise
+            self._report(f"{error} The last good version of the policy stays in use.")
+            self.stale.add(name)
+            policy = known[1]
+        self._loaded[name] = (now, policy)
+        return policy
