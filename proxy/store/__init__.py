@@ -1,0 +1,25 @@
+"""Where hidden rounds wait for the next turn: SQLite on one machine, Redis for replicas."""
+
+from pathlib import Path
+
+from proxy.config import Config
+from proxy.store.interface import Backend, Store, StoreError
+
+__all__ = ["Store", "StoreError", "open_store"]
+
+
+def open_store(config: Config) -> Store:
+    """Nothing is opened until the first call, so a store that is down does not stop a start."""
+    backend: Backend
+    url, timeout = config.store, config.store_timeout_seconds
+    lifetime = config.store_days * 86400
+    if url.startswith(("redis://", "rediss://")):
+        from proxy.store.redis import Redis
+
+        backend = Redis(url, lifetime, timeout)
+    else:
+        from proxy.store.sqlite import Sqlite
+
+        path = Path(url.removeprefix("sqlite:///")) if url else config.state_dir / "turns.db"
+        backend = Sqlite(path, lifetime, timeout)
+    return Store(backend, timeout)

@@ -1,0 +1,61 @@
+"""What a store does, and the deadline that keeps a bad one from holding requests up."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+#: Given a record and when it was written, says whether to delete it.
+Doomed = Callable[[bytes, float], bool]
+
+REFRESH_SECONDS = 3600
+_TIMEOUTS_TO_REST = 3
+
+
+class StoreError(Exception):
+    """The message is safe to log: it holds no URL, password or record."""
+
+
+class Backend(Protocol):
+    """Records never change: the first write wins. They expire a set time after their last use."""
+
+    async def get(self, keys: list[bytes]) -> dict[bytes, bytes]: ...
+    async def put(self, records: Mapping[bytes, bytes]) -> None: ...
+    async def purge(self, doomed: Doomed) -> int: ...
+    async def sweep(self) -> None: ...
+    async def close(self) -> None: ...
+
+
+def refresh_after(lifetime: float) -> float:
+    """How long a use goes unrecorded, so that reading is seldom writing."""
+    return min(REFRESH_SECONDS, lifetime / 10)
+
+
+class Store:
+    """A backend under a deadline. One that keeps missing it is left alone for as long again."""
+
+    def __init__(self, backend: Backend, timeout: float) -> None:
+        self.backend = backend
+        self._timeout = timeout
+        self._timeouts = 0
+        self._resting_until = 0.0
+
+    async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        return await self._call(lambda: self.backend.get(keys))
+
+    async def put(self, records: Mapping[bytes, bytes]) -> None:
+        await self._call(lambda: self.backend.put(records))
+
+    async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
+        if self._timeouts >= _TIMEOUTS_TO_REST and time.monotonic() < self._resting_until:
+            raise StoreError("the store keeps missing its deadline")
+        try:
+            async with asyncio.timeout(self._timeout):
+                result = await call()
+        except TimeoutError:
+            self._timeouts += 1
+            self._resting_until = time.monotonic() + self._timeout
+            raise StoreError(f"no answer within {self._timeout:g} s") from None
+        self._timeouts = 0
+        return result

@@ -1,0 +1,96 @@
+"""The store for replicas. A key is `think-proxy:1:HEX`; a value is `WRITTEN RECORD`."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from redis import RedisError
+from redis import asyncio as redis
+
+from proxy.core.errors import UserError
+from proxy.store.interface import Doomed, StoreError, refresh_after
+
+_PREFIX = "think-proxy:1:"
+_CONNECTIONS = 32
+# ARGV: the lifetime, and the time left below which a use renews it, both in milliseconds.
+_GET = """
+local values = {}
+for i, key in ipairs(KEYS) do
+    local value = redis.pcall('GET', key)
+    values[i] = type(value) == 'string' and value
+    if values[i] and redis.call('PTTL', key) < tonumber(ARGV[2]) then
+        redis.pcall('PEXPIRE', key, ARGV[1])
+    end
+end
+return values"""
+_PUT = """
+for i, key in ipairs(KEYS) do
+    if not redis.call('SET', key, ARGV[i + 2], 'NX', 'PX', ARGV[1])
+        and redis.call('PTTL', key) < tonumber(ARGV[2]) then
+        redis.call('PEXPIRE', key, ARGV[1])
+    end
+end"""
+
+
+class Redis:
+    def __init__(self, url: str, lifetime: float, timeout: float) -> None:
+        try:
+            pool = redis.BlockingConnectionPool.from_url(
+                url, max_connections=_CONNECTIONS, timeout=None, socket_connect_timeout=timeout
+            )
+            pool.make_connection()  # type: ignore[no-untyped-call]
+        except (ValueError, TypeError, RedisError):
+            raise UserError(
+                "store: the Redis URL is not valid. Use redis://:PASSWORD@HOST:PORT/DB, "
+                "with special characters in the password percent-encoded."
+            ) from None
+        self._client: Any = redis.Redis.from_pool(pool)
+        self._get = self._client.register_script(_GET)
+        self._put = self._client.register_script(_PUT)
+        renew_below = lifetime - refresh_after(lifetime)
+        self._times = [max(1, int(lifetime * 1000)), int(renew_below * 1000)]
+
+    async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        with _errors():
+            values = await self._get([_PREFIX + key.hex() for key in keys], self._times)
+        pairs = zip(keys, values, strict=True)
+        return {key: value.partition(b" ")[2] for key, value in pairs if value}
+
+    async def put(self, records: Mapping[bytes, bytes]) -> None:
+        values = [b"%.3f %s" % (time.time(), value) for value in records.values()]
+        with _errors():
+            await self._put([_PREFIX + key.hex() for key in records], [*self._times, *values])
+
+    async def purge(self, doomed: Doomed) -> int:
+        count, cursor = 0, None
+        with _errors():
+            while cursor != 0:
+                cursor, keys = await self._client.scan(cursor or 0, _PREFIX + "*", 500)
+                values = await self._client.mget(keys) if keys else []
+                pairs = zip(keys, values, strict=True)
+                if dead := [key for key, value in pairs if value and doomed(*_open(value))]:
+                    count += await self._client.delete(*dead)
+        return count
+
+    async def sweep(self) -> None:
+        """Redis expires keys by itself."""
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def _open(value: bytes) -> tuple[bytes, float]:
+    written, _, record = value.partition(b" ")
+    try:
+        return record, float(written)
+    except ValueError:
+        return value, 0
+
+
+@contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        raise StoreError(f"Redis: {type(error).__name__}") from None
