@@ -1,0 +1,59 @@
+"""Whose request this is, and which key goes upstream."""
+
+import hmac
+import os
+from collections.abc import Mapping
+
+from proxy.core.errors import ApiError
+from proxy.core.keys import digest
+from proxy.core.routes import Route
+
+_SHORTEST_SECRET = 8  # anything shorter is a stand-in, and would match ordinary words
+
+
+def presented(headers: Mapping[str, str]) -> list[str]:
+    """The caller's credentials. The same key in either header is one credential."""
+    key = headers.get("x-api-key", "").strip()
+    token = headers.get("Authorization", "").strip()
+    if token[:7].lower() == "bearer ":
+        token = token[7:].strip()
+    return sorted({key, token} - {""})
+
+
+def held_key(route: Route, given: list[str]) -> str:
+    """The route's own upstream key, for a caller who has shown one of its proxy keys."""
+    allowed = [_bytes(key.strip()) for key in os.environ[route.proxy_key_env].split(",")]
+    if not any(hmac.compare_digest(_bytes(mine), key) for mine in given for key in allowed):
+        raise ApiError(401, f"route {route.name} needs one of its proxy keys as the API key.")
+    return os.environ[route.api_key_env].strip()
+
+
+def scope(route: Route, given: list[str]) -> bytes:
+    return digest(b"scope", route.name.encode() if route.isolated else b"", *map(_bytes, given))
+
+
+def scrub(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[credential]")
+    return text
+
+
+def seal(record: bytes, given: list[str]) -> bytes:
+    """Swap a credential that the model repeated for a byte that JSON never holds."""
+    for mark, secret in enumerate(given):
+        if len(secret) >= _SHORTEST_SECRET:
+            record = record.replace(_bytes(secret), bytes([mark]))
+    return record
+
+
+def unseal(record: bytes, given: list[str]) -> bytes:
+    """Only the same credentials find a record, so they are at hand to put back."""
+    for mark, secret in enumerate(given):
+        if mark in record:
+            record = record.replace(bytes([mark]), _bytes(secret))
+    return record
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")

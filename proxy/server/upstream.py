@@ -1,0 +1,166 @@
+"""Calls to the configured upstreams, and the one place where their failures become errors."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from proxy.config.schema import MB
+from proxy.core.errors import ApiError
+from proxy.core.routes import Route
+from proxy.server.exchange import Headers
+
+#: What a call to the upstream, or reading its reply, can raise.
+ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+_CONNECT_SECONDS = 30
+_HOP_BY_HOP = frozenset(
+    {
+        "connection",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+
+
+@dataclass(slots=True)
+class Call:
+    """Where a request goes, and with which headers."""
+
+    route: Route
+    method: str
+    #: The path and query, still percent-encoded.
+    target: str
+    headers: Headers
+    #: The upstream key, if it is the route's and not the caller's.
+    held_key: str = ""
+
+    def conceal(self, body: bytes) -> bytes:
+        """An error may repeat the key that it was sent, which the caller must not learn."""
+        return body.replace(self.held_key.encode(), b"[credential]") if self.held_key else body
+
+
+class Upstreams:
+    def __init__(self) -> None:
+        self._ways: dict[tuple[str, str], tuple[str, URL | None, ssl.SSLContext | bool]] = {}
+        # aiohttp's defaults, 100 connections and 300 s in all, break long replies under load.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            read_bufsize=1 << 16,
+        )
+
+    async def send(
+        self, call: Call, body: bytes | AsyncIterator[bytes] | None, *, decompress: bool
+    ) -> aiohttp.ClientResponse:
+        """The URL begins with the route's upstream whatever the target says. No redirects."""
+        route = call.route
+        key = (route.upstream, route.ca_file)
+        base, proxy, context = self._ways.get(key) or self._ways.setdefault(key, _way(route))
+        if isinstance(body, bytes):
+            call.headers["Content-Length"] = str(len(body))
+            if len(body) > MB:
+                body = _in_pieces(body)
+        return await self._session.request(
+            call.method,
+            URL(base + call.target, encoded=True),
+            headers=call.headers,
+            data=body,
+            allow_redirects=False,
+            auto_decompress=decompress,
+            proxy=proxy,
+            ssl=context,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def _way(route: Route) -> tuple[str, URL | None, ssl.SSLContext | bool]:
+    """aiohttp's `trust_env` would look this up on every request, and send `.netrc` passwords."""
+    url = URL(route.upstream)
+    proxy = None if proxy_bypass(f"{url.host}:{url.port}") else getproxies().get(url.scheme)
+    if proxy and "://" not in proxy:
+        proxy = "http://" + proxy
+    return str(url).rstrip("/"), URL(proxy) if proxy else None, tls_context(route)
+
+
+def tls_context(route: Route) -> ssl.SSLContext | bool:
+    if not route.ca_file:
+        return True
+    context = ssl.create_default_context()
+    context.load_verify_locations(route.ca_file)
+    return context
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), MB):
+        yield body[start : start + MB]
+        await asyncio.sleep(0)
+
+
+def end_to_end(headers: Mapping[str, str]) -> Headers:
+    """The headers that are not about one connection, and not the proxy's own."""
+    skipped = _HOP_BY_HOP
+    if (named := headers.get("Connection", "").lower()) not in ("", "keep-alive", "close"):
+        skipped = skipped.union(name.strip() for name in named.split(","))
+    return Headers(
+        [
+            (name, value)
+            for name, value in headers.items()
+            if (lower := name.lower()) not in skipped and not lower.startswith("x-think")
+        ]
+    )
+
+
+def let_go(response: aiohttp.ClientResponse) -> None:
+    """A reply can be complete before its HTTP body is. Give the connection a moment to be kept."""
+    if not response.content.is_eof():
+        response.content.on_eof(asyncio.get_running_loop().call_later(1, response.close).cancel)
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    try:
+        if milliseconds := headers.get("retry-after-ms"):
+            return max(0, float(milliseconds) / 1000)
+        text = headers.get("retry-after", "0")
+        seconds = parsedate_to_datetime(text).timestamp() - time.time() if ":" in text else text
+        return max(0, float(seconds))
+    except ValueError:
+        return 0
+
+
+def to_error(error: BaseException, route: Route) -> ApiError:
+    """Built from the kind of failure alone: aiohttp's messages can hold headers and passwords."""
+    where = f"the upstream {route.upstream}"
+    if isinstance(error, aiohttp.ClientSSLError):
+        reason = getattr(error.__cause__, "verify_message", None) or "the handshake failed"
+        fix = "For a private CA, set ca_file."
+        return ApiError(502, f"TLS with {where} failed: {reason}. {fix}", retry=False)
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+        return ApiError(
+            502, f"cannot reach {where} through the proxy in HTTPS_PROXY or HTTP_PROXY."
+        )
+    if isinstance(error, TimeoutError):
+        return ApiError(504, f"cannot reach {where}: no connection in {_CONNECT_SECONDS} s.")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        reason = error.os_error.strerror or type(error.os_error).__name__
+        return ApiError(502, f"cannot reach {where}: {reason}.")
+    return ApiError(502, f"the connection to {where} broke ({type(error).__name__}).")
