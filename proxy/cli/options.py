@@ -1,6 +1,8 @@
 """The flags that stand for settings, shared by the commands."""
 
+import os
 from argparse import ArgumentParser, Namespace
+from urllib.parse import urlsplit
 
 from proxy import config
 
@@ -28,3 +30,13 @@ def add(parser: ArgumentParser, *names: str) -> None:
 
 def load(args: Namespace) -> config.Config:
     return config.load({name: getattr(args, name, None) for name in FLAGS})
+
+
+def client_environment(base_url: str) -> dict[str, str]:
+    """This process's variables, for a command that is to reach the proxy directly."""
+    environment = {**os.environ, "ANTHROPIC_BASE_URL": base_url}
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        bypass = environment.get("no_proxy") or environment.get("NO_PROXY")
+        bypass = ",".join(filter(None, [bypass, urlsplit(base_url).hostname]))
+        environment |= {"no_proxy": bypass, "NO_PROXY": bypass}
+    return environment

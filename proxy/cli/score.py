@@ -1,8 +1,6 @@
 """`think-proxy score`: pass^k from result files."""
 
 import argparse
-import io
-import sys
 from pathlib import Path
 
 from proxy.evals import plot, results
@@ -28,7 +26,5 @@ def main(args: argparse.Namespace) -> int:
     report = score(results.read(args.files))
     if args.plot:
         args.plot.write_text(plot.as_svg(report), encoding="utf-8")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the locale.
     print(as_json(report) if args.json else as_table(report))
     return 0

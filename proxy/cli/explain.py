@@ -1,0 +1,61 @@
+"""`think-proxy explain REQUEST.json`: print the body that would go upstream, and say why."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from proxy.cli import options
+from proxy.core import models, notes, routes, text
+from proxy.core.codec import WrongShape
+from proxy.core.errors import ApiError, UserError
+from proxy.core.plan import Plan, Wish, advance, prepare
+from proxy.core.request import Request
+from proxy.policy import Policies
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("request", metavar="REQUEST.json", help="a request body; - reads stdin")
+    parser.add_argument("--route", metavar="R", help="as the x-think-route header")
+    options.add(parser, "think", "policy", "policies")
+
+
+def main(args: Namespace) -> int:
+    data = sys.stdin.buffer.read() if args.request == "-" else Path(args.request).read_bytes()
+    body = text.decode(data).encode()
+    noted: list[str] = []
+    try:
+        body = _explain(args, body, noted)
+    except WrongShape as reason:
+        noted.append(notes.NOT_UNDERSTOOD.format(reason))
+    except ApiError as error:
+        raise UserError(f"{args.request}: {error}") from None
+    for note in noted:
+        print(f"note: {note}", file=sys.stderr)
+    shown = json.dumps(json.loads(body), indent=2, ensure_ascii=False)
+    print(
+        text.UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), shown)
+    )
+    return 0
+
+
+def _explain(args: Namespace, body: bytes, noted: list[str]) -> bytes:
+    config, request = options.load(args), Request(body)
+    if args.route:
+        route = routes.named(config.routes, args.route)
+    else:
+        route = routes.for_model(config.routes, request.model)
+    think, name = routes.overrides(route, args.think, args.policy)
+    model = models.describe(request.model, config.model_table)
+    wish = Wish(think, Policies(config.policies).get(name), model, b"", None, route.only_with_tools)
+    steps = prepare(request, wish, noted)
+    plan = advance(steps, None)
+    while not isinstance(plan, Plan):
+        plan = advance(steps, {})
+    made = plan.injection
+    print(
+        f"route {route.name}, mode {made.mode}, policy {made.policy}, to {route.upstream}\n"
+        "Earlier hidden rounds are not shown: only the caller's credential finds them.",
+        file=sys.stderr,
+    )
+    return body if made.mode == "off" else plan.body(plan.fields, plan.lead.messages)

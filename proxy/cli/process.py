@@ -1,0 +1,62 @@
+"""What every process that serves has in common."""
+
+import asyncio
+import gc
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from proxy.config import Config
+from proxy.core.errors import UserError
+from proxy.core.text import printable
+from proxy.server.journal import Observer
+
+
+def say(message: str) -> None:
+    with suppress(OSError):  # standard error may be on the disk that is full
+        print(f"think-proxy: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def make_state_dir(config: Config) -> None:
+    try:
+        config.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"{config.state_dir}: cannot make the state directory: {error.strerror}. "
+            "Change --state-dir."
+        ) from None
+
+
+def tune() -> None:
+    """Call once start-up is done."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = 65536 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):  # each turn takes two sockets
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    # A thread at work on a large request hands the interpreter back to the streams sooner.
+    sys.setswitchinterval(0.001)
+    # Requests make many short-lived containers and few cycles: collect less, and less often.
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
+def on_stop(hurry: Callable[[], None]) -> asyncio.Event:
+    """An event that SIGTERM or SIGINT sets. A second SIGINT calls `hurry`."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGINT, lambda: hurry() if stop.is_set() else stop.set())
+    return stop
+
+
+async def start_admin(stack: AsyncExitStack, config: Config, listener: socket.socket) -> Observer:
+    from proxy.admin.app import running
+    from proxy.admin.metrics import Metrics
+
+    metrics = Metrics()
+    await stack.enter_async_context(
+        running(listener, config.state_dir, metrics, config.admin_token)
+    )
+    return metrics

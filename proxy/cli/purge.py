@@ -1,0 +1,60 @@
+"""`think-proxy purge`: delete by conversation or age, from both the log and the store."""
+
+import asyncio
+from argparse import ArgumentParser, Namespace
+from datetime import datetime
+
+from proxy.cli import options
+from proxy.config import Config
+from proxy.core import records
+from proxy.core.codec import Json
+from proxy.core.errors import UserError
+from proxy.store import StoreError, open_store
+from proxy.store.interface import Doomed
+from proxy.thoughts.purge import purge
+from proxy.thoughts.times import parse_moment
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--conversation", metavar="C", help="its whole name, as in the log")
+    parser.add_argument("--older-than", metavar="T", help="an age such as 30d, or a date or time")
+    options.add(parser, "state_dir", "store")
+
+
+def main(args: Namespace) -> int:
+    if not args.conversation and not args.older_than:
+        raise UserError("say what to delete: --conversation C, --older-than T, or both.")
+    config = options.load(args)
+    if not config.state_dir.is_dir() and not config.store:
+        raise UserError(f"{config.state_dir}: there is no such state directory. See --state-dir.")
+    cutoff = parse_moment(args.older_than).timestamp() if args.older_than else float("inf")
+    wanted = args.conversation
+
+    def in_log(line: Json) -> bool:
+        return (not wanted or line.get("conversation") == wanted) and _written(line) < cutoff
+
+    def in_store(record: bytes, written: float) -> bool:
+        if written >= cutoff or records.is_policy(record):
+            return False
+        return not wanted or records.belongs_to(record, wanted)
+
+    print(f"Deleted {purge(config.state_dir, in_log)} line(s) from the log.", flush=True)
+    print(f"Deleted {asyncio.run(_purge_store(config, in_store))} record(s) from the store.")
+    return 0
+
+
+def _written(line: Json) -> float:
+    try:
+        return datetime.fromisoformat(str(line.get("ts"))).timestamp()
+    except ValueError:
+        return 0
+
+
+async def _purge_store(config: Config, doomed: Doomed) -> int:
+    store = open_store(config)
+    try:
+        return await store.backend.purge(doomed)
+    except StoreError as error:
+        raise UserError(f"the store was not purged: {error}.") from None
+    finally:
+        await store.backend.close()

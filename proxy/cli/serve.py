@@ -1,0 +1,97 @@
+"""`think-proxy serve`."""
+
+import shlex
+import socket
+from argparse import ArgumentParser, Namespace
+from contextlib import AsyncExitStack, suppress
+
+import uvloop
+from yarl import URL
+
+from proxy.cli import options, process
+from proxy.config import Config
+from proxy.core.errors import UserError
+from proxy.core.routes import DEFAULT
+from proxy.policy import Policies
+from proxy.server.app import running
+from proxy.server.listen import listen, url_of
+from proxy.server.settings import check_routes
+
+_MODES = {
+    "on": "the think tool for Claude 3, Claude 4 and other servers' models;\n"
+    "            native thinking for Claude 5 and later",
+    "tool": "the think tool for every model",
+    "native": "native thinking for every model",
+    "off": "off",
+}
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add(parser)
+
+
+def main(args: Namespace) -> int:
+    config = options.load(args)
+    check_routes(config, Policies(config.policies))
+    process.make_state_dir(config)
+    listener = listen(config.host, config.port)
+    _refuse_loop(config, listener)
+    admin = _admin_listener(config) if config.admin else None
+    banner = _banner(config, listener, admin)
+    if config.workers > 1:
+        from proxy.cli.workers import supervise
+
+        return supervise(config, listener, admin, banner)
+    uvloop.run(_serve(config, listener, admin, banner))
+    return 0
+
+
+async def _serve(
+    config: Config, listener: socket.socket, admin: socket.socket | None, banner: str
+) -> None:
+    async with AsyncExitStack() as stack:
+        metrics = await process.start_admin(stack, config, admin) if admin else None
+        proxy = await stack.enter_async_context(running(config, listener, process.say, metrics))
+        stop = process.on_stop(proxy.traffic.abort_all)
+        process.tune()
+        print(banner, flush=True)
+        await stop.wait()
+        await proxy.traffic.drain(proxy.services.settings.config.grace_seconds)
+
+
+def _admin_listener(config: Config) -> socket.socket:
+    if config.admin_port is None and 0 < config.port < 65535:
+        with suppress(UserError):  # nobody asked for this port, so any will do
+            return listen(config.admin_host, config.port + 1)
+    return listen(config.admin_host, config.admin_port or 0, "--admin-port")
+
+
+def _refuse_loop(config: Config, listener: socket.socket) -> None:
+    """The plain case. Any other loop is caught by the `Via` header, on the first request."""
+    own = URL(url_of(listener))
+    for route in config.routes.values():
+        url = URL(route.upstream)
+        host = "127.0.0.1" if url.host == "localhost" else url.host
+        if (host, url.port) == (own.host, own.port):
+            raise UserError(
+                f"route {route.name}: the proxy would be its own upstream. "
+                "Point --upstream at the API, and only the clients at the proxy."
+            )
+
+
+def _banner(config: Config, listener: socket.socket, admin: socket.socket | None) -> str:
+    route, url = config.routes[DEFAULT], url_of(listener)
+    lines = [
+        f"think-proxy is listening on {url}",
+        f"  clients   export ANTHROPIC_BASE_URL={url}",
+        f"  upstream  {route.upstream}",
+        f"  policy    {route.policy}",
+        f"  mode      {_MODES[route.think]}",
+        "            choose with --think or the x-think header: on, tool, native, off",
+        f"  thoughts  think-proxy tail -f --state-dir {shlex.quote(str(config.state_dir))}",
+    ]
+    if others := [name for name in config.routes if name != DEFAULT]:
+        lines.append(f"  routes    {', '.join(others)} (at {url}/r/NAME)")
+    if admin:
+        lines.append(f"  viewer    {url_of(admin)}/ (metrics at /metrics)")
+    return "\n".join(lines)
