@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run demo test lint
+
+run: $(READY)
+	$(BIN)/think-proxy serve $(ARGS)
+
+demo: $(READY)
+	$(BIN)/think-proxy demo $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Slower checks with needs of their own. Each file says what it runs.
+include $(wildcard make/*.mk)
