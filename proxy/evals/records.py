@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from proxy.core.errors import UserError
@@ -14,20 +14,25 @@ TASK = ("taskid", "task", "taskname")
 SUCCESS = ("success", "passed", "pass", "reward", "rewardinfo")
 NEEDS = "Each trial needs task and success, and may have arm."
 
+# The columns that a table must have, each with the names that it may go by.
+Columns = Mapping[str, Sequence[str]]
+_TRIAL: Columns = {"task": TASK, "success": SUCCESS}
+
 # Where a record is, for messages, and its fields under their plain names.
 Record = tuple[str, dict[str, Any]]
 
 # What may stand between values: space, commas, comments and Markdown fences.
 _GAP = re.compile(r"(?:[\s,\ufeff]|(?:#|//|```).*)*")
+_LISTS = ("simulations", "results")
 _JSON = re.compile(r'\{|\[\s*(?:[\[\]{"]|\Z)')
 
 
-def records(text: str, file: str) -> Iterator[Record]:
+def records(text: str, file: str, columns: Columns = _TRIAL) -> Iterator[Record]:
     """The content decides the format, whatever the file is called."""
     start = _skip(text, 0)
     if start == len(text):
         return iter(())
-    return _json(text, file) if _JSON.match(text, start) else _table(text, file)
+    return json_records(text, file) if _JSON.match(text, start) else _table(text, file, columns)
 
 
 def _plain(name: str) -> str:
@@ -49,8 +54,11 @@ def _skip(text: str, at: int) -> int:
     return gap.end() if gap else at
 
 
-def _json(text: str, file: str) -> Iterator[Record]:
-    """Read one JSON value after another, which covers both JSON and JSONL."""
+def json_records(text: str, file: str, bare: str = "") -> Iterator[Record]:
+    """Read one JSON value after another, which covers both JSON and JSONL.
+
+    A value that is only a string or a number is taken for the field `bare`, if one is named.
+    """
     decoder = json.JSONDecoder()
     line, start, end = 1, 0, 0
     while (at := _skip(text, end)) < len(text):
@@ -68,26 +76,29 @@ def _json(text: str, file: str) -> Iterator[Record]:
                 f"{file}, line {line}: the JSON has too deep a nesting or too long a number. "
                 "Remove that field."
             ) from None
-        yield from _unwrap(value, file, line)
+        yield from _unwrap(value, file, line, bare)
 
 
-def _unwrap(value: Any, file: str, line: int) -> Iterator[Record]:
+def _unwrap(value: Any, file: str, line: int, bare: str) -> Iterator[Record]:
     if isinstance(value, dict) and not any(_plain(name) in TASK for name in value):
-        lists = [v for name, v in value.items() if _plain(name) in ("simulations", "results")]
+        wanted = (f"{bare}s",) if bare else _LISTS
+        lists = [v for name, v in value.items() if _plain(name) in wanted]
         if len(lists) == 1 and isinstance(lists[0], list):
             value = lists[0]
-    listed = isinstance(value, list)
+    listed, needs = isinstance(value, list), f"Give each {bare} as text." if bare else NEEDS
     for index, item in enumerate(value if listed else [value], 1):
         where = f"{file}, entry {index}" if listed else f"{file}, line {line}"
+        if bare and isinstance(item, str | int):
+            item = {bare: item}
         if not isinstance(item, dict):
-            raise UserError(f"{where}: {item!r:.60} is not a JSON object. {NEEDS}")
+            raise UserError(f"{where}: {item!r:.60} is not a JSON object. {needs}")
         yield _fields(item.items(), where)
 
 
-def _table(text: str, file: str) -> Iterator[Record]:
+def _table(text: str, file: str, columns: Columns) -> Iterator[Record]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))  # Cells may hold transcripts.
     lines = io.StringIO(text).readlines()
-    above, delimiter, header = _header(lines, file)
+    above, delimiter, header = _header(lines, file, columns)
     names = [_plain(name) for name in header]
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
     line = above
@@ -116,16 +127,16 @@ def _check_quotes(lines: list[str], delimiter: str, where: str) -> None:
         raise UserError(f"{where}: {lines[0].strip()!r:.80} opens a quote. Close it.") from None
 
 
-def _header(lines: list[str], file: str) -> tuple[int, str, list[str]]:
+def _header(lines: list[str], file: str, columns: Columns) -> tuple[int, str, list[str]]:
     """Find the row that names the columns, below any titles, and the delimiter that it uses."""
     for index, line in enumerate(lines[:100]):
-        for delimiter in ",;\t|":
+        for delimiter in sorted(",;\t|", key=lambda each: each not in line):
             row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = {_plain(name) for name in row}
-            if names & {*TASK} and names & {*SUCCESS}:
+            if all(names.intersection(column) for column in columns.values()):
                 return index, delimiter, row
     first = next(line.strip() for line in lines if line.strip())
     raise UserError(
-        f"{file}: found no header row with task and success; the file begins {first!r:.80}. "
-        "Name the columns, as in task,success,arm."
+        f"{file}: found no header row with {' and '.join(columns)}; the file begins "
+        f"{first!r:.80}. Name the columns in a row above, as in {','.join(columns)}."
     )

@@ -68,9 +68,9 @@ class Report:
 
 
 def score(trials: Iterable[Trial]) -> Report:
-    """Score each arm, in order of first appearance, and compare it with every earlier one."""
+    """Score `off`, then each arm as it first appears, and compare each with every earlier one."""
     groups: dict[str, list[Trial]] = {}
-    for trial in trials:
+    for trial in sorted(trials, key=lambda trial: trial.arm != "off"):
         groups.setdefault(trial.arm, []).append(trial)
     tallies = {name: _tally(group) for name, group in groups.items()}
     arms = [_arm(name, tallies[name], len(group)) for name, group in groups.items()]

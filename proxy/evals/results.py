@@ -27,7 +27,7 @@ def read(paths: Sequence[Path]) -> list[Trial]:
     for path in paths:
         if any(path.resolve() == other.resolve() for other in files):
             raise UserError(f"{path} is given twice. Name each file once.")
-        files[path] = parse(_text(path), str(path))
+        files[path] = parse(text_of(path, "result file"), str(path))
     stems = Counter(path.stem for path in files)
     short = {path: path.stem if stems[path.stem] == 1 else str(path) for path in files}
     names = Counter(
@@ -51,11 +51,11 @@ def parse(text: str, file: str) -> list[Trial]:
     return [trial for _, trial in found]
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path, kind: str) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise UserError(f"{path}: {error.strerror}. Give the path of a result file.") from None
+        raise UserError(f"{path}: {error.strerror}. Give the path of a {kind}.") from None
     text = decode(data)
     if "\0" in text:
         raise UserError(
@@ -71,11 +71,15 @@ def _trial(fields: dict[str, Any], where: str) -> Trial:
             f"{where}: format version {version} is newer than this release reads "
             f"({RESULTS_VERSION}). Upgrade think-proxy."
         )
-    task = _name(fields, TASK, where)
+    task = task_name(fields, where)
     if not task:
         raise UserError(f"{where}: no task in {fields!r:.120}. {NEEDS}")
     number = _name(fields, ["trial"], where) or None
     return Trial(_name(fields, ["arm"], where), task, _success(fields, where), number)
+
+
+def task_name(fields: dict[str, Any], where: str) -> str:
+    return _name(fields, TASK, where)
 
 
 def _name(fields: dict[str, Any], keys: Sequence[str], where: str) -> str:

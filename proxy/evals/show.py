@@ -10,8 +10,9 @@ from proxy.evals.report import ALPHA, Arm, Comparison, Estimate, Report, count
 FORMAT_VERSION = 1
 
 
-def as_json(report: Report) -> str:
-    return json.dumps({"v": FORMAT_VERSION, "confidence": 1 - ALPHA, **asdict(report)}, indent=2)
+def as_json(report: Report, **more: object) -> str:
+    head = {"v": FORMAT_VERSION, "confidence": 1 - ALPHA}
+    return json.dumps(head | asdict(report) | more, indent=2)
 
 
 def as_table(report: Report) -> str:

@@ -1,0 +1,145 @@
+"""The folder of one comparison: what it has found, what it has spent and what it ran."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from proxy.core.codec import Json
+from proxy.core.errors import UserError
+from proxy.core.text import decode
+from proxy.evals.arms import Arm
+from proxy.evals.outcome import Result
+from proxy.evals.results import RESULTS_VERSION
+
+_private = partial(os.open, mode=0o600)
+_LINE_START = b'{"v":%d,"task":' % RESULTS_VERSION
+_ELSEWHERE = "Undo that to resume, or start afresh with another --out."
+
+
+@contextmanager
+def opened(path: Path) -> Iterator["Folder"]:
+    """One process at a time. The lock goes with the process, however that ends."""
+    try:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"{path}: cannot make the folder: {error.strerror}. Change --out."
+        ) from None
+    with open(path / "results.jsonl", "a+b", opener=_private) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"{path}: another compare is running here. Wait for it, or change --out."
+            ) from None
+        yield Folder(path, file)
+
+
+class Folder:
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self.path = path
+        self._file = file
+        self.results = self._read()
+        #: Every token, also those of trials that were cut off and so have no result.
+        self.spent = sum(result.tokens for result in self.results)
+        with suppress(OSError, ValueError):
+            self.spent = max(self.spent, int((path / "tokens-spent.txt").read_bytes()))
+
+    def adopt(self, setup: Json, arms: Sequence[Arm]) -> None:
+        """Refuse to add trials that would not be comparable with those that count already."""
+        counted = [result for result in self.results if result.success is not None]
+        before = self._setup() if counted else setup
+        for key, value in setup.items():
+            if before.get(key, value) != value:
+                raise UserError(
+                    f"{self.path} holds trials whose {key} was {json.dumps(before[key])}, "
+                    f"and now it is {json.dumps(value)}. {_ELSEWHERE}"
+                )
+        versions = {result.arm: result.policy_version for result in counted}
+        for arm in arms:
+            if (was := versions.get(arm.name, arm.policy_version)) != arm.policy_version:
+                raise UserError(
+                    f"{self.path} holds trials of {arm.name} under policy version {was}, and the "
+                    f"policy has been edited since. {_ELSEWHERE} To compare the two versions, "
+                    "save the new one under another name."
+                )
+        self.write("setup.json", json.dumps(setup, indent=2).encode())
+
+    def freeze(self, policies: Mapping[str, Path]) -> Path:
+        """Copy the policies, so that an edit during the run can't change an arm half-way."""
+        folder = self.path / "policies-used"
+        folder.mkdir(0o700, exist_ok=True)
+        for name, source in policies.items():
+            self.write(f"{folder.name}/{name}.md", source.read_bytes())
+        return folder
+
+    def add(self, result: Result) -> None:
+        self._file.write(msgspec.json.encode(result) + b"\n")
+        self._file.flush()
+        self.results.append(result)
+
+    def spend(self, tokens: int) -> None:
+        self.spent += tokens
+        with suppress(OSError):  # the results still hold nearly all of it
+            self.write("tokens-spent.txt", b"%d\n" % self.spent)
+
+    def create(self, name: str) -> IO[bytes]:
+        (self.path / name).parent.mkdir(0o700, exist_ok=True)
+        return open(self.path / name, "wb", opener=_private)
+
+    def write(self, name: str, data: bytes) -> None:
+        """Whole or not at all."""
+        with self.create(f"{name}.new") as file:
+            file.write(data)
+        os.replace(self.path / f"{name}.new", self.path / name)
+
+    def _setup(self) -> Json:
+        path = self.path / "setup.json"
+        try:
+            return msgspec.json.decode(decode(path.read_bytes()), type=Json)
+        except (OSError, msgspec.DecodeError):
+            raise UserError(
+                f"{path} is missing or damaged, so nothing says how the results beside it were "
+                "made. Put it back, or change --out."
+            ) from None
+
+    def _read(self) -> list[Result]:
+        """A last line that a crash cut short is removed, and its trial runs again."""
+        self._file.seek(0)
+        data = self._file.read()
+        tail = data[data.rfind(b"\n") + 1 :]
+        whole = data.removesuffix(tail) if _is_torn(tail) else data
+        lines = enumerate(decode(whole).split("\n"), 1)
+        results = [self._parse(line, number) for number, line in lines if line.strip()]
+        if whole != data:
+            self._file.truncate(len(whole))
+        elif tail:
+            self._file.write(b"\n")
+        return results
+
+    def _parse(self, line: str, number: int) -> Result:
+        where = f"{self.path / 'results.jsonl'}, line {number}"
+        try:
+            result = msgspec.json.decode(line, type=Result)
+        except msgspec.DecodeError as error:
+            raise UserError(
+                f"{where}: not a result of compare ({error}). Remove the line, or change --out."
+            ) from None
+        if result.v > RESULTS_VERSION:
+            raise UserError(f"{where}: a later release wrote this. Upgrade think-proxy.")
+        return result
+
+
+def _is_torn(tail: bytes) -> bool:
+    try:
+        json.loads(tail)
+    except ValueError:
+        return _LINE_START.startswith(tail[: len(_LINE_START)])
+    return False
