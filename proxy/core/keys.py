@@ -4,6 +4,10 @@ A reply whose first call has a random id is keyed by that call alone. Any other 
 a chain: the last such call (or else the system prompt and the user's id), every message since,
 and the reply's own text. The credential is in every key.
 
+Clients rewrite a call's input before they echo it: Claude Code trims commands and edits, and the
+Vercel AI SDK fills in a schema's defaults. So an id too long to guess or repeat stands for its call
+without the input. A shorter one, or one that could be a clock's reading, needs the input as well.
+
 Keys are part of the stored format: a change here must keep finding what earlier releases stored.
 """
 
@@ -17,6 +21,10 @@ from proxy.core.codec import Json, dumps
 from proxy.core.request import Request
 
 _RANDOM = re.compile(r"[A-Za-z0-9-]{16,}")
+#: A UUID, or 22 or more letters and digits that are not a word and a number.
+_UNGUESSABLE = re.compile(
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?![A-Za-z]{0,12}[0-9]+$)[A-Za-z0-9]{22,}"
+)
 _WHOLE_FLOAT = re.compile(rb"(?<=\d)\.0(?=[,}\]])")
 _ATTRIBUTION = "x-anthropic-billing-header:"
 #: The fields that say what a block holds. Clients add and drop others as they echo it.
@@ -149,6 +157,8 @@ def _call_key(scope: bytes, blocks: list[Json]) -> bytes | None:
         call = calls[0]
         tail = str(call.get("id")).rpartition("_")[2]
         if _RANDOM.fullmatch(tail) and len(set(tail)) > 8 and not _is_named(tail, call):
+            if _UNGUESSABLE.fullmatch(tail):
+                return sha256(scope + dumps([call["id"], call.get("name")])).digest()[:16]
             return sha256(scope + _canonical_call(call)).digest()[:16]
     return None
 
