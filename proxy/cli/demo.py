@@ -1,0 +1,88 @@
+"""`think-proxy demo`: what an app saw, beside what the proxy logged."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from argparse import ArgumentParser, Namespace
+from contextlib import AsyncExitStack
+from itertools import zip_longest
+from pathlib import Path
+
+from proxy import config
+from proxy.cli import process
+from proxy.demo import script
+from proxy.demo.app import converse
+from proxy.demo.upstream import scripted
+from proxy.server.app import running
+from proxy.server.listen import listen, url_of
+from proxy.thoughts.read import Log, Position
+from proxy.thoughts.records import Record, Thought
+from proxy.thoughts.wrap import wrap
+
+_INTRODUCTION = """\
+The SDK and the proxy below are real. The upstream is a script, not a model: its replies and
+thoughts were written in advance, and no key or network is used.
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--view", action="store_true", help="then serve the viewer, until Ctrl-C")
+    parser.add_argument("--admin-port", metavar="P", help="the viewer's port (default: a free one)")
+
+
+def main(args: Namespace) -> int:
+    os.environ["no_proxy"] = "*"  # everything here is on loopback
+    with tempfile.TemporaryDirectory(prefix="think-proxy-demo-") as folder:
+        asyncio.run(_demo(args, Path(folder)))
+    return 0
+
+
+async def _demo(args: Namespace, state_dir: Path) -> None:
+    upstream, listener = listen("127.0.0.1", 0), listen("127.0.0.1", 0)
+    flags = {"upstream": url_of(upstream), "state_dir": state_dir, "admin_port": args.admin_port}
+    settings = config.load(flags, environ={})
+    async with AsyncExitStack() as stack:
+        metrics = None
+        if args.view:
+            admin = listen("127.0.0.1", settings.admin_port or 0, "--admin-port")
+            metrics = await process.start_admin(stack, settings, admin)
+        await stack.enter_async_context(scripted(upstream))
+        await stack.enter_async_context(running(settings, listener, process.say, metrics))
+        for conversation in script.CONVERSATIONS[:-1] if args.view else ():
+            async for _ in converse(url_of(listener), conversation):
+                pass
+        await _show(url_of(listener), state_dir)
+        if args.view:
+            stop = process.on_stop(lambda: None)
+            print(f"\nThe viewer is at {url_of(admin)}/ until you press Ctrl-C.", flush=True)
+            await stop.wait()
+
+
+async def _show(url: str, state_dir: Path) -> None:
+    width = max(20, (min(shutil.get_terminal_size((100, 24)).columns, 130) - 3) // 2)
+    print(_INTRODUCTION)
+    _row(["What the app saw"], ["What the proxy logged"], width)
+    position = Position()
+    async for seen in converse(url, script.CANCELLATION):
+        logged: list[Record] = []
+        with Log(state_dir) as log:
+            for block in log.forwards(position):
+                logged += [record for _, _, record in block.records()]
+                position = block.end
+        print("─" * width + "─┼─" + "─" * width)
+        own = [each for each in logged if each.conversation == script.CANCELLATION.label]
+        _row(seen, [_in_words(record) for record in own], width)
+    print("\nTo put it in front of your own app: think-proxy serve")
+
+
+def _in_words(record: Record) -> str:
+    if isinstance(record, Thought):
+        return f"Thought: {record.thought}"
+    return f"({record.rounds} upstream call(s), {record.restored} thought(s) restored)"
+
+
+def _row(left: list[str], right: list[str], width: int) -> None:
+    columns = ([line for text in side for line in wrap(text, width)] for side in (left, right))
+    for first, second in zip_longest(*columns, fillvalue=""):
+        print(f"{first:{width}} │ {second}".rstrip())
