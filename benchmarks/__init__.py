@@ -1,0 +1,1 @@
+"""Measurements of the proxy. None of this ships in the wheel."""

@@ -1,0 +1,19 @@
+# What a request costs here and in other gateways: see docs/performance.md. It needs Linux and
+# nginx, and takes up to five minutes. `bench-quick` needs neither nginx nor LiteLLM.
+
+BENCH_PINS := benchmarks/gateways/litellm-constraints.txt
+
+.PHONY: bench bench-quick
+
+bench: $(READY) .venv-bench/.ready
+	@$(BIN)/python -m benchmarks.gateways $(ARGS)
+
+bench-quick: $(READY)
+	@$(BIN)/python -m benchmarks.gateways --size quick $(ARGS)
+
+.venv-bench/.ready: $(BENCH_PINS)
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --constraint $(BENCH_PINS) uv
+	.venv-bench/bin/uv pip install --quiet --compile-bytecode --python .venv-bench/bin/python \
+		--constraint $(BENCH_PINS) 'litellm[proxy]'
+	touch $@
