@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from proxy.core.errors import UserError
+from proxy.policy import Policies, read
+
+SAMPLE = (
+    '+++\nsummary = "Café"\nnative = """\nCheck.\nTwice."""\n+++\nUse the think tool.\n\nOften.\n'
+)
+
+
+@pytest.mark.parametrize("name", ["general", "airline", "retail", "coding"])
+def test_a_bundled_policy_has_a_native_form_that_asks_for_no_written_reasoning(name):
+    policy = Policies(None).get(name)
+    assert "`think`" in policy.prompt and policy.summary
+    assert len(policy.native) > 200
+    assert not re.search(r"(?i)\bthink|\bthought|scratch|write (out|down)|reasoning", policy.native)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SAMPLE.encode("utf-8-sig"),
+        SAMPLE.encode("utf-16"),
+        SAMPLE.encode("cp1252"),
+        SAMPLE.replace("\n", "\r\n").encode(),
+        ("\n\n" + SAMPLE.replace("+++", "+++ ").replace("summary", "Summary") + "\n\n").encode(),
+    ],
+)
+def test_a_file_as_people_save_it(tmp_path, saved):
+    (path := tmp_path / "a.md").write_bytes(saved)
+    policy = read(path)
+    assert (policy.summary, policy.native) == ("Café", "Check.\nTwice.")
+    assert policy.prompt == "Use the think tool.\n\nOften."
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        (" \n", "the policy is empty"),
+        ("+++\nsummary = 'a'\nRule.", "Close it with a line of +++"),
+        ("\n+++\n\nsummary = a\n+++\nRule.", "line 4"),
+        ("+++\nnative = 1\n+++\nRule.", "native: 1 is not valid. Use text in quotes"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_fix(tmp_path, source, said):
+    (path := tmp_path / "a.md").write_text(source)
+    with pytest.raises(UserError, match=f"a.md: .*{re.escape(said)}"):
+        read(path)
