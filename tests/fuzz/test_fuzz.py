@@ -1,0 +1,99 @@
+"""Without atheris: replay what fuzzing has found, and show that each oracle can fail."""
+
+import ast
+import random
+from pathlib import Path
+
+import pytest
+
+from proxy.core import keys, plan, records, reply, rounds, sse
+from proxy.core.codec import WrongShape
+from proxy.core.failures import Failure
+from proxy.core.turn import Done, Turn
+from tests.fuzz import parser, restore, turn
+from tests.fuzz.dice import Dice
+from tests.fuzz.run import LENGTH
+
+TARGETS = {"parser": parser, "turn": turn, "restore": restore}
+FOUND = sorted(Path(__file__).with_name("found").glob("*.case"))
+
+
+@pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
+def test_a_case_that_was_found_stays_fixed(path):
+    TARGETS[path.name.partition("-")[0]].check(ast.literal_eval(path.read_text("utf-8")))
+
+
+def after(change):
+    """A fault that changes what a function returns."""
+    return lambda real: lambda *args, **more: change(real(*args, **more))
+
+
+def instead(function):
+    return lambda real: function
+
+
+def forget_the_edge(real):
+    return lambda self, part, recent: real(self, part, b"")
+
+
+def end_anyway(self):
+    self.outcome = Done(b"", {})
+
+
+def end_early(real):
+    def finish(self, *args, **more):
+        real(self, *args, **more)
+        self._reply.forward(self.outcome.data)
+
+    return finish
+
+
+def keys_without_scope(real):
+    return lambda scope, blocks: real(b"", blocks)
+
+
+def trust_records(real):
+    def decode(data, kind):
+        if data and real(data, kind) is None:
+            raise WrongShape
+        return real(data, kind)
+
+    return decode
+
+
+def shift_indices(real):
+    return lambda self, index: real(self, index if index == self.index else index + 1)
+
+
+PADDED = after(lambda data: data.replace(b'{"type":"ping"}', b'{"type": "ping"}'))
+FAULTS = [
+    ("parser", "the split changes", sse.Parser, "_keep", forget_the_edge),
+    ("parser", "is misread", sse.Frame, "events", after(lambda events: events[:1])),
+    ("parser", "not the bytes", sse, "_any_event", lambda real: lambda raw: real(raw.lstrip())),
+    ("turn", "a thought leaks", rounds, "is_think", instead(lambda block: False)),
+    ("turn", "an error leaks", Failure, "quotes", instead(lambda self, thoughts: False)),
+    ("turn", "no outcome", Turn, "close", instead(lambda self: None)),
+    ("turn", "without a message_stop", Turn, "close", instead(end_anyway)),
+    ("turn", "ends before it is stored", Turn, "_finish", end_early),
+    ("turn", "not logged", Turn, "_collect", instead(lambda self: None)),
+    ("turn", "is changed", reply.Reply, "take", PADDED),
+    ("turn", "a gap in the indices", sse.Frame, "at", shift_indices),
+    ("restore", "not restored", plan, "find", after(lambda found: found[1:])),
+    ("restore", "under another scope", keys, "_call_key", keys_without_scope),
+    ("restore", "costs the request", records, "decode", trust_records),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "owner", "attribute", "fault"), FAULTS, ids=[f[1] for f in FAULTS]
+)
+def test_a_planted_fault_is_noticed(monkeypatch, name, words, owner, attribute, fault):
+    monkeypatch.setattr(owner, attribute, fault(getattr(owner, attribute)))
+    target, dice = TARGETS[name], random.Random(0)
+    for _ in range(3000):
+        try:
+            target.check(target.build(Dice(dice.randbytes(LENGTH))))
+        except AssertionError as error:
+            if words in str(error):
+                return
+    pytest.fail("no oracle noticed")
