@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from proxy.core.codec import Json, dumps, loads
+from proxy.core.blocks import as_blocks, live_calls
+from proxy.core.codec import Json, WrongShape, dumps, loads
 from proxy.core.inject import Injection, Policy
 from proxy.core.keys import digest
 
@@ -43,6 +44,10 @@ class ReplyRecord:
     fresh: bool = False
     v: int = VERSION
 
+    def check(self) -> None:
+        for step in self.steps:
+            _check_results(step.results, [c.get("id") for c in live_calls(as_blocks(step.content))])
+
 
 @dataclass(slots=True)
 class ThreadRecord:
@@ -60,11 +65,24 @@ class ThreadRecord:
     thinking: tuple[Any, Any]
     v: int = VERSION
 
+    def check(self) -> None:
+        bytes.fromhex(self.chain[0])
+        _check_results(self.results, [*self.calls])
+
 
 @dataclass(slots=True)
 class PolicyRecord:
     policy: Policy
     v: int = VERSION
+
+    def check(self) -> None:
+        """Its types say it all."""
+
+
+def _check_results(results: list[Json], calls: list[object]) -> None:
+    for result in as_blocks(results):
+        if "tool_use_id" not in result or result["tool_use_id"] not in calls:
+            raise WrongShape("a result answers no call")
 
 
 Record = TypeVar("Record", ReplyRecord, ThreadRecord, PolicyRecord)
@@ -80,7 +98,8 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
             record: Record = _DECODERS[kind].decode(data)
         except ValueError:
             record = msgspec.convert(loads(data), kind)
-    except (ValueError, RecursionError):
+        record.check()
+    except (ValueError, RecursionError, WrongShape):
         return None
     return record if record.v == VERSION else None
 

@@ -39,26 +39,12 @@ def find(echoes: list[Echo], stored: Mapping[bytes, bytes], noted: list[str]) ->
             if (data := stored.get(key)) is None:
                 continue
             record = records.decode(data, ReplyRecord)
-            if record is None or not _is_sound(record):
+            if record is None:
                 noted.append(notes.BAD_RECORD)
             elif len(echo.keys) == 1 or not set(marks(echo.blocks)).isdisjoint(record.marks):
                 found.append((echo, record))
                 break
     return found
-
-
-def _is_sound(record: ReplyRecord) -> bool:
-    try:
-        for step in record.steps:
-            ids = [call["id"] for call in live_calls(step.content)]
-            for result in step.results:
-                ids.remove(result["tool_use_id"])
-            for block in step.content:
-                if block["type"] == "text" and type(block["text"]) is not str:
-                    return False
-    except (KeyError, ValueError):
-        return False
-    return True
 
 
 def has_thinking(blocks: list[Json]) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 
 from redis import RedisError
 from redis import asyncio as redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
 
 from proxy.core.errors import UserError
 from proxy.store.interface import Doomed, StoreError, refresh_after
@@ -37,7 +39,11 @@ class Redis:
     def __init__(self, url: str, lifetime: float, timeout: float) -> None:
         try:
             pool = redis.BlockingConnectionPool.from_url(
-                url, max_connections=_CONNECTIONS, timeout=None, socket_connect_timeout=timeout
+                url,
+                max_connections=_CONNECTIONS,
+                timeout=None,
+                socket_connect_timeout=timeout,
+                retry=Retry(NoBackoff(), 1),  # a pooled connection may have died since its last use
             )
             pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError):

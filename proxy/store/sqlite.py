@@ -101,7 +101,7 @@ class Sqlite:
             for start in range(0, len(keys), _BATCH):
                 batch = keys[start : start + _BATCH]
                 rows += db.execute(
-                    "SELECT key, expires, value FROM records "
+                    "SELECT key, 0 + expires, CAST(value AS BLOB) FROM records "
                     f"WHERE key IN (?{',?' * (len(batch) - 1)}) AND +expires > ?",
                     (*batch, now),
                 ).fetchall()
@@ -129,7 +129,7 @@ class Sqlite:
 
     async def purge(self, doomed: Doomed) -> int:
         def find(db: sqlite3.Connection) -> list[tuple[bytes]]:
-            rows = db.execute("SELECT key, value, written FROM records")
+            rows = db.execute("SELECT key, CAST(value AS BLOB), 0 + written FROM records")
             return [(key,) for key, value, written in rows if doomed(value, written)]
 
         keys = await self._reader.run(find)

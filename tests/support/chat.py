@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 import aiohttp
+from yarl import URL
 
 from tests.support.proxies import KEY
 
@@ -88,9 +89,10 @@ async def post(url, body, headers=None, path="/v1/messages", method="POST"):
     data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
     headers = {"x-api-key": KEY, "Content-Type": "application/json"} | (headers or {})
     headers = {name: value for name, value in headers.items() if value is not None}
+    target = URL(url + path, encoded=True)
     async with (
         aiohttp.ClientSession(auto_decompress=False, skip_auto_headers=["Accept-Encoding"]) as http,
-        http.request(method, url + path, data=data, headers=headers, allow_redirects=False) as got,
+        http.request(method, target, data=data, headers=headers, allow_redirects=False) as got,
     ):
         return Answer(got.status, got.headers, await got.read())
 
@@ -139,3 +141,7 @@ def outline(body):
 
     contents = [message["content"] for message in body["messages"]]
     return [[each] if isinstance(each, str) else [*map(brief, each)] for each in contents]
+
+
+def thoughts_in(body):
+    return [part[7:] for message in outline(body) for part in message if part.startswith("think: ")]

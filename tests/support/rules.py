@@ -47,7 +47,8 @@ def _prefix(body, turns):
         [turn["role"], [_bare(b) for b in turn["content"] if b["type"] not in THINKING]]
         for turn in turns
     ]
-    return _digest([system, [_bare(tool) for tool in body.get("tools") or []], said])
+    tools = [_bare(tool) for tool in body.get("tools") or [] if not tool.get("defer_loading")]
+    return _digest([system, tools, said])
 
 
 def sign(body, content, response_id):

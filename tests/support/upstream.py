@@ -21,6 +21,7 @@ class Received:
     target: str
     headers: object
     data: bytes
+    port: int
 
 
 class Upstream:
@@ -68,8 +69,9 @@ class Upstream:
         try:
             data = await request.content.read()
             if self.keep:
+                port = request.transport.get_extra_info("peername")[1]
                 self.received.append(
-                    Received(request.method, request.raw_path, request.headers, data)
+                    Received(request.method, request.raw_path, request.headers, data, port)
                 )
             return await self._answer(request, data)
         except (asyncio.CancelledError, ConnectionError):
@@ -137,7 +139,7 @@ class Upstream:
 
     def _message(self, body, answer):
         content = copy.deepcopy(answer.content)
-        newer = re.search(r"claude-[a-z]+-(5|4-[78])", body.get("model", ""))
+        newer = re.search(r"claude-[a-z]+-(5|4-[78])", str(body.get("model")))
         default = "omitted" if newer else "summarized"
         if ((body.get("thinking") or {}).get("display") or default) == "omitted":
             content = [b | {"thinking": ""} if b["type"] == "thinking" else b for b in content]
