@@ -141,8 +141,8 @@ class Round:
         if kind == "message_start":
             if self.message:
                 raise BrokenStream("the message starts twice")
-            self.message = {"usage": {}, **_table(frame.data, "message")}
-            self.message["usage"] = _table(self.message, "usage")
+            message = _table(frame.data, "message")
+            self.message = {**message, "usage": _table(message, "usage")}
         elif kind == "message_delta":
             self._update(frame)
         return None

@@ -87,7 +87,8 @@ class Parser:
                 self._keep(rest := chunk[position:], rest)
                 return
             if len(item.raw) > self._limit:
-                self._check(max(map(len, item.raw.splitlines())))
+                events = item.raw.split(b"\n\n") if item.kind == DELTA and not item.data else ()
+                self._check(max((len(event) + 2 for event in events), default=len(item.raw)))
             position = found.end()
             yield item
 
@@ -106,7 +107,7 @@ class Parser:
 
     def _check(self, size: int) -> None:
         if size > self._limit:
-            raise BrokenStream(f"a line is longer than max_line_mb ({self._limit} bytes)")
+            raise BrokenStream(f"an event is longer than max_line_mb ({self._limit} bytes)")
 
 
 def _any_event(raw: bytes) -> Frame:

@@ -131,7 +131,7 @@ class Turn:
             if type(message) is dict and type(message.get("content")) is list:
                 self._intake.receive(message)
                 self._decide(body)
-            elif self._first is None and b'"think"' not in body:
+            elif type(message) is dict and self._first is None and b'"think"' not in body:
                 self.outcome = Done(body, {})  # a token count, or something else with no content
             else:
                 raise BrokenStream("it is not a message")
