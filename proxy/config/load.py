@@ -27,7 +27,8 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         variable = f"THINK_PROXY_{key.upper()}"
         if flags.get(key) is not None:
             values[key] = _value(key, flags[key], read, "--" + key.replace("_", "-"), None)
-        elif environ.get(variable):
+        # Kubernetes sets THINK_PROXY_PORT=tcp://… in every pod beside a service of this name.
+        elif environ.get(variable) and not (key == "port" and "://" in environ[variable]):
             values[key] = _value(key, environ[variable], read, variable, None)
 
     if "models" in values:

@@ -170,7 +170,6 @@ ROUTE_KEYS: dict[str, Reader] = {
     "usage": _one_of(("context", "billed")),
     "locked": _flag,
     "meter": _flag,
-    "isolated": _flag,
     "ca_file": _path,
     "api_key_env": _variable,
     "proxy_key_env": _variable,

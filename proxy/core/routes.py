@@ -32,8 +32,8 @@ class Route:
     locked: bool = False
     #: With `think` off, still read each reply, so that the log has its usage.
     meter: bool = False
-    #: Restore only what this route stored, and let no other route restore it.
-    isolated: bool = False
+    #: Set by `compare` for one trial. It names the turns in the log, and scopes their records.
+    conversation: str = ""
     ca_file: str = ""
     api_key_env: str = ""
     proxy_key_env: str = ""

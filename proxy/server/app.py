@@ -121,6 +121,8 @@ class Proxy:
     def _address(self, exchange: Exchange, target: str, route: Route) -> Call:
         request = exchange.request
         exchange.about["route"] = route.name
+        if route.conversation:
+            exchange.about["conversation"] = route.conversation
         call = Call(route, request.method, target, upstream.end_to_end(request.headers))
         call.headers.add("Via", self._via)
         if route.api_key_env:

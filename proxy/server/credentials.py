@@ -29,7 +29,7 @@ def held_key(route: Route, given: list[str]) -> str:
 
 
 def scope(route: Route, given: list[str]) -> bytes:
-    return digest(b"scope", route.name.encode() if route.isolated else b"", *map(_bytes, given))
+    return digest(b"scope", _bytes(route.conversation), *map(_bytes, given))
 
 
 def scrub(text: str, secrets: list[str]) -> str:
