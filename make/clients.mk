@@ -1,0 +1,59 @@
+# test-clients  real SDKs, frameworks and Claude Code against a scripted upstream. Needs Node.js 20+.
+# test-llama    a small real model behind llama.cpp. Needs llama-server or micromamba on PATH.
+# test-live     a short conversation with Anthropic's API. Needs ANTHROPIC_API_KEY, and is billed.
+#
+# The first two are in files named check_*.py, which `make test` does not collect.
+
+CLIENTS := .venv-clients
+CLIENT_PINS := tests/clients/constraints.txt
+CLIENT_UV := $(CLIENTS)/uv/bin/uv
+CLIENT_NODE := tests/clients/node_modules/.ready
+CLIENT_ENVS := $(patsubst %,$(CLIENTS)/%/.ready,anthropic langchain pydantic-ai litellm)
+
+packages.anthropic := anthropic
+packages.langchain := langchain langchain-anthropic
+packages.pydantic-ai := 'pydantic-ai-slim[anthropic]'
+packages.litellm := litellm
+packages.gguf := gguf huggingface-hub safetensors
+
+SMALL_MODEL := $(CLIENTS)/SmolLM2-135M-Instruct.gguf
+LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(CLIENTS)/llama/bin/llama-server)
+LIVE_UPSTREAM ?= https://api.anthropic.com
+
+.PHONY: install-clients test-clients test-llama test-live
+
+install-clients: $(CLIENT_ENVS) $(CLIENT_NODE)
+
+test-clients: $(READY) install-clients
+	$(BIN)/pytest tests/clients/check_libraries.py tests/clients/check_claude_code.py $(ARGS)
+
+test-llama: $(READY) $(SMALL_MODEL) $(LLAMA_SERVER)
+	LLAMA_SERVER='$(LLAMA_SERVER)' LLAMA_MODEL='$(SMALL_MODEL)' \
+		$(BIN)/pytest --capture=no tests/clients/llama/check_llama.py $(ARGS)
+
+test-live: $(READY)
+	@$(BIN)/python -m tests.clients.live --upstream '$(LIVE_UPSTREAM)' $(ARGS)
+
+$(CLIENT_UV): $(CLIENT_PINS)
+	$(PYTHON) -m venv $(CLIENTS)/uv
+	$(CLIENTS)/uv/bin/pip install --quiet --constraint $(CLIENT_PINS) uv
+	touch $@
+
+$(CLIENTS)/%/.ready: $(CLIENT_UV)
+	$(CLIENT_UV) venv --quiet --clear --python $(CLIENTS)/uv/bin/python $(@D)
+	$(CLIENT_UV) pip install --quiet --python $(@D) --constraint $(CLIENT_PINS) $(packages.$*)
+	touch $@
+
+$(CLIENT_NODE): tests/clients/package.json
+	cd tests/clients && npm install --no-package-lock --no-audit --no-fund --loglevel=error
+	touch $@
+
+$(SMALL_MODEL): tests/clients/llama/convert.py $(CLIENTS)/gguf/.ready
+	HF_HUB_DISABLE_TELEMETRY=1 $(CLIENTS)/gguf/bin/python $< HuggingFaceTB/SmolLM2-135M-Instruct $@.part
+	mv $@.part $@
+
+$(CLIENTS)/llama/bin/llama-server:
+	@command -v micromamba >/dev/null || { \
+		echo "Install llama.cpp or micromamba, or set LLAMA_SERVER to llama-server's path." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix '$(CURDIR)/$(CLIENTS)/llama' \
+		--override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
