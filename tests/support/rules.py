@@ -84,6 +84,8 @@ def check(body, bind=True):
 
 
 def _check_content(message, number, last):
+    if message["role"] == "system" and message.keys() - {"role", "content"}:
+        return  # it may carry settings alone
     blocks = blocks_of(message["content"])
     if not any(block["type"] != "text" or block["text"].strip() for block in blocks):
         raise Refused(f"messages.{number}: all messages must have non-empty content")
