@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from proxy.core.codec import Json, WrongShape, dumps, plain
+from proxy.core.codec import Json, WrongShape, dumps, loads, plain
 
 THINK = "think"
 THINKING = ("thinking", "redacted_thinking")
@@ -20,7 +20,8 @@ def role(message: Json) -> Any:
 
 def as_blocks(content: Any) -> list[Json]:
     """Content as a list of blocks, whether it was raw, a string or a list."""
-    content = plain(content)
+    if type(content) is Raw:
+        content = loads(content)
     if type(content) is list:
         for block in content:
             if type(block) is not dict or type(kind := block.get("type")) is not str:

@@ -7,6 +7,7 @@ a long history is never decoded. It refuses lone surrogates, so each function ha
 import dataclasses
 import json
 import math
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -19,9 +20,12 @@ _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 _object = msgspec.json.Decoder(dict[str, Raw]).decode
 _objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
+_Flat = str | int | float | bool | dict[str, Raw] | None
+_outline = msgspec.json.Decoder(dict[str, _Flat | list[_Flat | list[Raw]]]).decode
 
 # Escapes that may be surrogates, and stand-ins that msgspec skips over. No UTF-8 holds these bytes.
 _MASKS = ((b"\\ud", b"\\/\xff"), (b"\\uD", b"\\/\xfe"))
+_HUGE = 1 << 20
 
 
 class WrongShape(Exception):
@@ -57,12 +61,16 @@ def dumps(value: Any, *, sort: bool = False) -> bytes:
 
 
 def split(body: bytes) -> tuple[Json, list[Json]]:
-    """A request's fields, and its messages apart, with every value still `Raw`."""
+    """A request's fields, and its messages apart. All that nests in either is left `Raw`."""
     try:
-        return _split(body)
-    except msgspec.DecodeError:
-        if any(mask[-1:] in body for _, mask in _MASKS):
-            raise
+        fields: Json = _outline(body)
+        messages = fields.pop("messages", None)
+        if type(messages) is list and set(map(type, messages)) <= {dict}:
+            return {key: pack(value) for key, value in fields.items()}, messages
+    except ValueError:
+        pass  # broken, of another shape, or with a lone surrogate: two more passes tell which
+    if any(mask[-1:] in body for _, mask in _MASKS):
+        raise ValueError("it is not UTF-8")
     for escape, mask in _MASKS:
         body = body.replace(escape, mask)
     fields, messages = _split(body)
@@ -85,6 +93,32 @@ def _unmask(fields: Json) -> Json:
             data = data.replace(mask, escape)
         fields[key] = Raw(data)
     return fields
+
+
+def pack(value: Any) -> Any:
+    """The value in one piece that keeps neither a tree of objects nor a larger body alive."""
+    if type(value) is Raw:
+        return value.copy()
+    return Raw(dumps(value)) if type(value) in (dict, list) else value
+
+
+def skim(content: Any) -> Any:
+    """Decode a message's content to look at it, with a digest standing in for each huge value.
+
+    Decoding one would hold up every other request.
+    """
+    if type(content) is not Raw or len(content) <= _HUGE:
+        return plain(content)
+    if memoryview(content)[0] == ord('"'):
+        return sha256(content).hexdigest()
+    try:
+        blocks = _objects(content)
+    except ValueError:
+        return loads(content)
+    return [
+        {key: sha256(raw).hexdigest() if len(raw) > _HUGE else loads(raw) for key, raw in b.items()}
+        for b in blocks
+    ]
 
 
 def plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ from functools import cached_property
 from hashlib import sha256
 
 from proxy.core import native, notes
-from proxy.core.blocks import THINK, as_blocks, role
+from proxy.core.blocks import THINK, as_blocks
 from proxy.core.codec import Json, WrongShape, dumps
 from proxy.core.models import Model
 from proxy.core.request import Request
@@ -64,8 +64,8 @@ def tool_names(request: Request) -> list[object]:
     """The caller's tools, wherever it declares them. One without a name counts as None."""
     tools = list(request.get("tools", list) or ())
     tools += [{}] * bool(request.get("mcp_servers"))
-    for message in request.messages:
-        if role(message) == "system":
+    for message, speaker in zip(request.messages, request.roles, strict=True):
+        if speaker == "system":
             for block in as_blocks(message.get("content")):
                 if block["type"] == "tool_addition" and type(added := block.get("tool")) is dict:
                     tools.append(added.get("definition") or added)

@@ -9,11 +9,9 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from msgspec import Raw
-
 from proxy.core import notes, records, threads
 from proxy.core.blocks import THINKING, as_blocks, live_calls, without_thinking
-from proxy.core.codec import Json, dumps, loads, split
+from proxy.core.codec import Json, dumps, loads, pack, skim, split
 from proxy.core.errors import ApiError
 from proxy.core.inject import Injection, Policy, inject, tool_names
 from proxy.core.keys import Chain, History
@@ -131,8 +129,9 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
     plan.asked_thinking = request.get("thinking")
     plan.injection = inject(request, mode, policy, wish.model, tools, noted)
     restored = restore(request.messages, history.echoes, found, plan.injection.hides, noted)
-    plan.history, plan.lead = dumps(restored.messages), _detached_lead(restored.lead)
-    plan.fields, plan.restored = _detached(request.fields), restored.rounds
+    plan.history, plan.lead = dumps(restored.messages), restored.lead
+    plan.lead.messages = [_packed(message) for message in plan.lead.messages]
+    plan.fields, plan.restored = _packed(request.fields), restored.rounds
     plan.structured = _is_structured(request)
     return plan
 
@@ -171,7 +170,7 @@ def _continue_thread(
         wish.scope,
         wish.label or record.conversation,
         history.chain,
-        _detached(request.fields),
+        _packed(request.fields),
         dumps(request.messages),
         thread="continue",
         asked_thinking=asked,
@@ -203,26 +202,13 @@ def _answered(messages: list[Json], names: Mapping[str, str]) -> list[str]:
     return [
         names[call]
         for message in (messages if names else ())
-        for block in as_blocks(message.get("content"))
+        for block in as_blocks(skim(message.get("content")))
         if block["type"] == "tool_result" and (call := str(block.get("tool_use_id"))) in names
     ]
 
 
-def _detached(fields: Json) -> Json:
-    """Copies that no longer keep the caller's whole body in memory, nor a tree of objects."""
-    return {
-        key: value.copy()
-        if type(value) is Raw
-        else Raw(dumps(value))
-        if key in ("system", "tools")
-        else value
-        for key, value in fields.items()
-    }
-
-
-def _detached_lead(lead: Lead) -> Lead:
-    lead.messages = [_detached(message) for message in lead.messages]
-    return lead
+def _packed(fields: Json) -> Json:
+    return {key: pack(value) for key, value in fields.items()}
 
 
 def _without_thinking(step: Step) -> Step:

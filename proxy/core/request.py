@@ -3,6 +3,7 @@
 from typing import Any
 
 from proxy.core import codec
+from proxy.core.blocks import role
 from proxy.core.codec import Json, WrongShape
 from proxy.core.errors import ApiError
 
@@ -12,11 +13,12 @@ TOO_DEEP = "the request's JSON nests too deeply. Keep it within 500 levels."
 class Request:
     """Raises `ApiError` for broken JSON, and `WrongShape` for a body to pass on unchanged."""
 
-    __slots__ = ("fields", "messages", "model")
+    __slots__ = ("fields", "messages", "model", "roles")
 
     def __init__(self, body: bytes) -> None:
         try:
             self.fields, self.messages = codec.split(body)
+            self.roles = [role(message) for message in self.messages]
             self.model: str = self.get("model", str) or ""
         except ValueError as error:
             raise ApiError(400, f"the request body is not valid JSON: {error}") from None

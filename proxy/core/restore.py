@@ -8,7 +8,7 @@ from proxy.core.blocks import THINKING, identity, live_calls, role, without_thin
 from proxy.core.codec import Json
 from proxy.core.keys import Echo, marks
 from proxy.core.records import ReplyRecord, Step
-from proxy.core.splice import splice, to_messages
+from proxy.core.splice import is_said, splice, to_messages
 
 Found = list[tuple[Echo, ReplyRecord]]
 
@@ -75,13 +75,11 @@ def restore(
     fresh_from = None  # counted from the end, which splicing further up does not move
     for echo, record in reversed(found):
         # A reply that showed no thinking follows the one after it, so that no gap opens.
-        if has_thinking(echo.blocks):
-            keep_thinking = True
-        elif record.showed_thinking:
-            keep_thinking = False
+        if record.showed_thinking:
+            keep_thinking = has_thinking(echo.blocks)
         steps = _steps(echo, record, hides, keep_thinking and fresh_from is None, noted)
         if steps is not None:
-            restored.rounds += sum(1 for step in steps if step.results)
+            restored.rounds += len([step for step in steps if step.results])
         if echo.start == end:
             lead.record = record
             if steps is not None:
@@ -92,7 +90,8 @@ def restore(
             continue
         after = len(out) - echo.start
         if steps is not None:
-            follows = role(out[echo.stop]) == "user"
+            follows = bool(steps[-1].results) or not is_said(steps[-1].content)
+            follows = follows and role(out[echo.stop]) == "user"
             spliced = to_messages(steps, out[echo.stop] if follows else None)
             after += len(spliced) - (echo.stop + follows - echo.start)
             out[echo.start : echo.stop + follows] = spliced
