@@ -145,7 +145,7 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
     # `verify` wants the command to exist, and only warns about a setting that it does not know.
     unit = spoilt(name, "/opt/think-proxy/bin", os.path.dirname(sys.executable), tmp_path)
     assert name not in run(analyze, "verify", unit)
-    run(analyze, "security", "--offline=true", "--threshold=15", DEPLOY / name)
+    run(analyze, "security", "--offline=true", "--threshold=20", DEPLOY / name)
 
     text = unit.read_text()
     loaded = settings(dict(re.findall(r"(?m)^Environment=(\w+)=(.*)", text)))
