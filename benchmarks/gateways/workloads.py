@@ -124,9 +124,10 @@ def _agent(name: str, length: int, script: Script) -> Workload:
     *past, last = history.conversation(name, length + 1)
     scripts, earlier = {}, []
     for number, turn in enumerate(past):
-        # To play a longer history whole would take minutes. Its turns that think are played with
-        # the history trimmed to their task, which the proxy's keys are meant to survive.
-        if length <= 100 or turn.thoughts:
+        # To play a longer history whole would take minutes. The turns that think, and the calls
+        # that a key rests on, are played with the history trimmed to their task.
+        anchors = number % history.TASK_TURNS == history.TASK_TURNS - 2 or number == length - 1
+        if length <= 100 or turn.thoughts or anchors:
             first = 0 if length <= 100 else number - number % history.TASK_TURNS
             rounds = [_wire([one], False) for one in turn.thoughts] + [_wire(turn.reply, False)]
             scripts[turn.cue] = Script(rounds)

@@ -29,7 +29,7 @@ def as_blocks(content: Any) -> list[Json]:
             if kind == "text" and type(block.get("text")) is not str:
                 raise WrongShape("a text block has no text")
         return content
-    if type(content) is str:
+    if type(content) is str or content is None:  # a system message may bring settings alone
         return [{"type": "text", "text": content}] if content else []
     raise WrongShape("content is neither text nor a list of blocks")
 

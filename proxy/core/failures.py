@@ -77,8 +77,10 @@ class Failure:
         """Some servers repeat the request in their errors, and the request holds thoughts."""
         texts = [self.body.decode("utf-8", "replace"), *_strings(self._json())]
         haystack = "\n".join(texts)
-        lines = (line.strip()[:40] for thought in thoughts for line in thought.splitlines())
-        return any(len(line) >= 12 and line in haystack for line in lines)
+        # Not a short line alone: clients act on errors whose words a thought might share.
+        whole = [thought.strip() for thought in thoughts if len(thought) >= 12]
+        lines = [line[:40] for thought in whole for line in thought.splitlines() if len(line) >= 40]
+        return any(part and part in haystack for part in whole + lines)
 
     def masked(self) -> "Failure":
         message = f"think-proxy: the upstream answered {self.status}, quoting hidden content."

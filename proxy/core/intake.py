@@ -56,6 +56,11 @@ class Intake:
         self.round.feed(Frame("message_start", b"", {"message": message}, None))
         self._take_whole(message, self._first and not self._must_rewrite(message))
 
+    def append(self, block: Json) -> None:
+        """Add a block to a round that has ended."""
+        self._take_whole({"content": [block]}, as_it_is=False)
+        self.flush()
+
     def flush(self) -> None:
         """Pass on what was held back."""
         backlog, self._backlog = self._backlog, []

@@ -1,8 +1,11 @@
 """The keys under which a reply's hidden rounds are stored, and found again in a later history.
 
 A reply whose first call has a random id is keyed by that call alone. Any other reply is keyed by
-a chain: the last such call (or else the system prompt and the user's id), every message since,
-and the reply's own text. The credential is in every key.
+a chain: the last such call (or else the system prompt, the user's id and the conversation's
+label), every message since, and the reply's own text. The credential is in every key.
+
+A chain may rest only on a call that the store saw made. One that an app pastes into every
+conversation, as an example, looks just as random and tells nobody apart.
 
 Clients rewrite a call's input before they echo it: Claude Code trims commands and edits, and the
 Vercel AI SDK fills in a schema's defaults. So an id too long to guess or repeat stands for its call
@@ -12,12 +15,13 @@ Keys are part of the stored format: a change here must keep finding what earlier
 """
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
 from proxy.core.blocks import THINKING, as_blocks, identity, live_calls, role, squash
-from proxy.core.codec import Json, dumps
+from proxy.core.codec import Json, dumps, skim
 from proxy.core.request import Request
 
 _RANDOM = re.compile(r"[A-Za-z0-9-]{16,}")
@@ -26,6 +30,7 @@ _UNGUESSABLE = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?![A-Za-z]{0,12}[0-9]+$)[A-Za-z0-9]{22,}"
 )
 _WHOLE_FLOAT = re.compile(rb"(?<=\d)\.0(?=[,}\]])")
+_SIGNATURE = 48  # characters; a shorter one may be a placeholder
 _ATTRIBUTION = "x-anthropic-billing-header:"
 #: The fields that say what a block holds. Clients add and drop others as they echo it.
 _SUBSTANCE = ("source", "title", "context", "tool", "tool_name", "file_id")
@@ -40,7 +45,7 @@ def digest(*parts: bytes) -> bytes:
 
 
 class Chain(NamedTuple):
-    """A digest of the conversation so far. It is `anchored` once it rests on a random call id."""
+    """A digest of the conversation so far. It is `anchored` once it rests on a call."""
 
     link: bytes
     anchored: bool = False
@@ -48,7 +53,7 @@ class Chain(NamedTuple):
     def after(self, messages: list[Json]) -> "Chain":
         link = self.link
         for message in messages:
-            blocks = as_blocks(message.get("content"))
+            blocks = as_blocks(skim(message.get("content")))
             link = digest(link, dumps(role(message)), *_substance(blocks, self.anchored))
         return Chain(link, self.anchored)
 
@@ -60,47 +65,66 @@ class Echo:
     start: int
     stop: int
     blocks: list[Json]
+    #: The key of its first call, if that has a random id.
+    call: bytes | None = None
     #: The most specific key first.
-    keys: tuple[bytes, ...]
+    keys: tuple[bytes, ...] = ()
 
 
 class History:
-    """The replies in a request, each with its keys, found in one pass."""
+    """The replies in a request, each with its keys. A thread's goes on from `start`."""
 
-    __slots__ = ("_request", "_root", "chain", "echoes", "scope")
+    __slots__ = ("_label", "_request", "_root", "anchors", "chain", "echoes", "scope")
 
-    def __init__(self, request: Request, scope: bytes, chain: Chain | None = None) -> None:
+    def __init__(
+        self, request: Request, scope: bytes, label: str | None = None, start: Chain | None = None
+    ) -> None:
         self._request = request
-        self._root: Chain | None = None
+        self._label = label
+        self._root = start
         self.scope = scope
-        self.echoes: list[Echo] = []
-        messages = request.messages
+        self.echoes = _echoes(request, scope)
+        self.link(() if start else None)
+
+    def link(self, made: Container[bytes] | None) -> None:
+        """Work out the keys, trusting the calls whose `made_key` is in `made`, or with None all."""
+        messages = self._request.messages
+        #: The `made_key` of each call that a chain rests on.
+        self.anchors: list[bytes] = []
+        anchor: bytes | None = None
+        chain: Chain | None = None
         since = 0
-        for start, stop, blocks in _runs(messages):
-            key = None if stop == len(messages) else _call_key(scope, blocks)
-            if key:
-                keys: tuple[bytes, ...] = (key,)
-                chain, since = Chain(key, True), stop
-            else:
-                before = (chain or self.root()).after(messages[since:start])
-                keys, chain = reply_keys(scope, before, blocks)
-                since = stop
-                if stop == len(messages):  # the coming reply continues this one
-                    chain = before
-            self.echoes.append(Echo(start, stop, blocks, keys))
+        for echo in (*self.echoes, None):
+            if echo and echo.call and (made is None or made_key(echo.call) in made):
+                echo.keys, anchor, since = (echo.call,), echo.call, echo.stop
+                continue
+            if anchor:
+                self.anchors.append(made_key(anchor))
+                chain, anchor = Chain(anchor, True), None
+            chain = (chain or self.root()).after(messages[since : echo.start if echo else None])
+            if echo:
+                echo.keys, after = _chained_keys(self.scope, chain, echo.blocks)
+                echo.keys += (echo.call,) if echo.call else ()
+                since = echo.stop
+                if since < len(messages):  # or else the coming reply continues this one
+                    chain = after
+        assert chain is not None
         #: What the coming reply's key rests on.
-        self.chain: Chain = (chain or self.root()).after(messages[since:])
+        self.chain: Chain = chain
+
+    def keys(self) -> list[bytes]:
+        return [key for echo in self.echoes for key in echo.keys]
 
     def root(self) -> Chain:
         if self._root is None:
             request = self._request
             system = [
                 block
-                for block in as_blocks(request.get("system") or [])
+                for block in as_blocks(request.get("system") or None)
                 if not str(block.get("text")).startswith(_ATTRIBUTION)
             ]
-            user = dumps(request.table("metadata").get("user_id"))
-            self._root = Chain(digest(self.scope, b"root", user, *_substance(system, False)))
+            who = dumps([request.table("metadata").get("user_id"), self._label])
+            self._root = Chain(digest(self.scope, b"root", who, *_substance(system, False)))
         return self._root
 
     def opening(self) -> str:
@@ -111,21 +135,32 @@ class History:
 
 
 def reply_keys(scope: bytes, before: Chain, blocks: list[Json]) -> tuple[tuple[bytes, ...], Chain]:
-    """A reply's keys, and the chain with the reply on it."""
-    if key := _call_key(scope, blocks):
+    """A new reply's keys, and the chain with the reply on it."""
+    if key := call_key(scope, blocks):
         return (key,), Chain(key, True)
+    return _chained_keys(scope, before, blocks)
+
+
+def made_key(call: bytes) -> bytes:
+    """Where the store says that the model made this call here, and no app wrote it in."""
+    return call + b"m"
+
+
+def _chained_keys(
+    scope: bytes, before: Chain, blocks: list[Json]
+) -> tuple[tuple[bytes, ...], Chain]:
     text = b"".join([squash(block["text"]) for block in blocks if block["type"] == "text"])
-    link = before.link
     for block in blocks:
         if block["type"] == "compaction" and block.get("content"):
             # The caller may drop all that came before a summary, and the model sees none of it.
-            link = digest(scope, b"compaction", dumps(block["content"]))
-            before = Chain(link)
-    key = digest(link, b"reply", text, *map(_canonical_call, live_calls(blocks)[:1]))
+            before = Chain(digest(scope, b"compaction", dumps(block["content"])))
+    key = digest(before.link, b"reply", text, *map(_canonical_call, live_calls(blocks)[:1]))
     chain = Chain(key, before.anchored)
-    # Replies with the same words still differ in their signatures and server calls, if any.
+    # Replies with the same words still differ in their signatures and server calls, if any. A
+    # signature is as good as a random id, so a reply that has one needs no chain.
     if unique := marks(blocks):
-        return (digest(key, dumps(unique)), key), chain
+        signed = any(len(str(block.get("signature"))) >= _SIGNATURE for block in blocks)
+        return (digest(scope if signed else key, dumps(unique), text), key), chain
     return (key,), chain
 
 
@@ -138,35 +173,35 @@ def marks(blocks: list[Json]) -> list[str]:
     ]
 
 
-def _runs(messages: list[Json]) -> list[tuple[int, int, list[Json]]]:
+def _echoes(request: Request, scope: bytes) -> list[Echo]:
     """Assistant messages in a row are one reply: a prefill or a paused turn, and its rest."""
-    runs: list[tuple[int, int, list[Json]]] = []
-    for position, message in enumerate(messages):
-        if role(message) == "assistant":
-            blocks = as_blocks(message.get("content"))
-            if runs and runs[-1][1] == position:
-                start, _, earlier = runs.pop()
-                runs.append((start, position + 1, earlier + blocks))
-            else:
-                runs.append((position, position + 1, blocks))
-    return runs
+    echoes: list[Echo] = []
+    messages, stop = request.messages, -1
+    for position, speaker in enumerate(request.roles):
+        if speaker == "assistant":
+            start, blocks = position, as_blocks(messages[position].get("content"))
+            if stop == position:
+                earlier = echoes.pop()
+                start, blocks = earlier.start, earlier.blocks + blocks
+            stop = position + 1
+            echoes.append(Echo(start, stop, blocks, call_key(scope, blocks)))
+    if stop == len(messages):
+        echoes[-1].call = None
+    return echoes
 
 
-def _call_key(scope: bytes, blocks: list[Json]) -> bytes | None:
-    if calls := live_calls(blocks):
-        call = calls[0]
-        tail = str(call.get("id")).rpartition("_")[2]
-        if _RANDOM.fullmatch(tail) and len(set(tail)) > 8 and not _is_named(tail, call):
-            if _UNGUESSABLE.fullmatch(tail):
-                return sha256(scope + dumps([call["id"], call.get("name")])).digest()[:16]
-            return sha256(scope + _canonical_call(call)).digest()[:16]
-    return None
-
-
-def _is_named(tail: str, call: Json) -> bool:
-    """Some servers make an id from the tool's name and a counter."""
-    name = str(call.get("name"))
-    return len(name) > 7 and name in tail
+def call_key(scope: bytes, blocks: list[Json]) -> bytes | None:
+    if not (calls := live_calls(blocks)):
+        return None
+    call = calls[0]
+    call_id, name = str(call.get("id")), str(call.get("name"))
+    tail = call_id.rpartition("_")[2]
+    # Some servers make an id from a counter, with or without the tool's name.
+    if len(set(tail)) <= 8 or (len(name) > 7 and name in tail):
+        return None
+    if _UNGUESSABLE.fullmatch(tail):
+        return sha256(scope + dumps((call_id, name))).digest()[:16]
+    return sha256(scope + _canonical_call(call)).digest()[:16] if _RANDOM.fullmatch(tail) else None
 
 
 def _canonical_call(call: Json) -> bytes:

@@ -20,6 +20,7 @@ BAD_RECORD = "bad_record: a stored record is damaged or from a later release, an
 ROUND_CAP = "round_cap: the model reached max_rounds and was told to act"
 TRUNCATED = "thought_truncated: a thought was cut short"
 EMPTY_ROUND = "empty_round_dropped: the model ended with nothing to show and was asked again"
+DRAFT_HIDDEN = "draft_hidden: with structured output, text that came before a thought was held back"
 CALL_DROPPED = "think_call_dropped: a think call that asked for no result is not kept in history"
 RETRIED = "round_retried: a later round failed with status {} and was sent again"
 ERROR_MASKED = "error_masked: the upstream's error quoted a thought, so its message was replaced"

@@ -11,10 +11,10 @@ from typing import Any
 
 from proxy.core import notes, records, threads
 from proxy.core.blocks import THINKING, as_blocks, live_calls, without_thinking
-from proxy.core.codec import Json, dumps, loads, pack, skim, split
+from proxy.core.codec import Json, WrongShape, dumps, loads, pack, skim, split
 from proxy.core.errors import ApiError
 from proxy.core.inject import Injection, Policy, inject, tool_names
-from proxy.core.keys import Chain, History
+from proxy.core.keys import Chain, History, made_key
 from proxy.core.models import Model
 from proxy.core.records import PolicyRecord, Step
 from proxy.core.request import TOO_DEEP, Request
@@ -94,9 +94,12 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
     thread = request.table("thread")
     if thread.get("type") == "continue" and wish.think != "off":
         stored = yield [records.thread_key(wish.scope, str(thread.get("previous_message_id")))]
-        return _continue_thread(request, wish, threads.position(stored), noted)
+        try:
+            return _continue_thread(request, wish, threads.position(stored), noted)
+        except WrongShape as reason:  # passed on unchanged, it would meet a tool that nobody hides
+            raise threads.unsupported(f"this continuation is not understood: {reason}") from None
 
-    history = History(request, wish.scope)
+    history = History(request, wish.scope, wish.label)
     tools = tool_names(request)
     mode = wish.model.mode if wish.think == "on" else wish.think
     plan = Plan(Injection(), wish.scope, "", history.chain, request.fields)
@@ -112,8 +115,8 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
 
     found: Found = []
     if mode != "off" and history.echoes:
-        stored = yield [key for echo in history.echoes for key in echo.keys]
-        found = find(history.echoes, stored or {}, noted)
+        found = find(history.echoes, (yield from _look_up(history)), noted)
+        plan.chain = history.chain
     plan.conversation = wish.label or (found[-1][1].conversation if found else history.opening())
     if mode == "off":
         plan.fields = {}
@@ -134,6 +137,18 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
     plan.fields, plan.restored = _packed(request.fields), restored.rounds
     plan.structured = _is_structured(request)
     return plan
+
+
+def _look_up(history: History) -> Generator[list[bytes], Stored, Mapping[bytes, bytes]]:
+    """One batch, unless a chain rests on a call that was not made here and must be linked anew."""
+    stored = yield history.keys() + history.anchors
+    if stored is None:
+        history.link(())
+    elif not all(anchor in stored for anchor in history.anchors):
+        made = yield [made_key(echo.call) for echo in history.echoes if echo.call]
+        history.link(made or ())
+        stored = yield history.keys()
+    return stored or {}
 
 
 def advance(steps: Generator[list[bytes], Stored, Plan], stored: Stored) -> list[bytes] | Plan:
@@ -161,7 +176,7 @@ def _continue_thread(
     if tool_names(request):
         injection = replace(injection, has_tools=True)
     start = Chain(bytes.fromhex(record.chain[0]), record.chain[1])
-    history = History(request, wish.scope, start)
+    history = History(request, wish.scope, start=start)
     answered, asked = _answered(request.messages, record.calls), request.get("thinking")
     threads.resume(request, record)
     structured = _is_structured(request)

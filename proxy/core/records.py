@@ -1,4 +1,4 @@
-"""What the store holds: a record for a reply, for a thread's position, and for a policy version.
+"""What the store holds: records of replies, calls made, threads' positions and policy versions.
 
 Each is JSON with `v`, the format's version.
 """
@@ -102,6 +102,11 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
     except (ValueError, RecursionError, WrongShape):
         return None
     return record if record.v == VERSION else None
+
+
+def made(conversation: str) -> bytes:
+    """The record under a `made_key`. It only has to be there, and to go in a purge."""
+    return dumps({"conversation": conversation, "v": VERSION})
 
 
 def is_policy(data: bytes) -> bool:

@@ -41,10 +41,14 @@ def find(echoes: list[Echo], stored: Mapping[bytes, bytes], noted: list[str]) ->
             record = records.decode(data, ReplyRecord)
             if record is None:
                 noted.append(notes.BAD_RECORD)
-            elif len(echo.keys) == 1 or not set(marks(echo.blocks)).isdisjoint(record.marks):
+            elif key == echo.call or _may_be_same(marks(echo.blocks), record.marks):
                 found.append((echo, record))
                 break
     return found
+
+
+def _may_be_same(echoed: list[str], shown: list[str]) -> bool:
+    return not echoed or not set(echoed).isdisjoint(shown)
 
 
 def has_thinking(blocks: list[Json]) -> bool:

@@ -103,7 +103,17 @@ class Block:
 
 
 class Round:
-    __slots__ = ("_hides", "_open", "blocks", "delta", "hidden", "message", "ms", "request_id")
+    __slots__ = (
+        "_hides",
+        "_open",
+        "accepted",
+        "blocks",
+        "delta",
+        "hidden",
+        "message",
+        "ms",
+        "request_id",
+    )
 
     def __init__(self, hides: bool) -> None:
         self._hides = hides
@@ -114,6 +124,7 @@ class Round:
         self.delta: Frame | None = None
         self.hidden = False
         # The server fills these in, for the log.
+        self.accepted = False
         self.request_id: str | None = None
         self.ms = 0.0
 

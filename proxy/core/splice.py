@@ -47,6 +47,9 @@ def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[li
     added = [block for blocks in others.values() for block in blocks]
     if added or (split is None and texts):
         _add(fitted, texts if split is None else [], added)
+    for step in fitted:  # an edit can void a call, as a `fallback` block does
+        live = [call.get("id") for call in live_calls(step.content)]
+        step.results = [result for result in step.results if result["tool_use_id"] in live]
     return fitted, edited or bool(added)
 
 

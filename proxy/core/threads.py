@@ -19,15 +19,12 @@ _RESEND = "Send the whole history instead."
 
 def position(stored: Mapping[bytes, bytes] | None) -> ThreadRecord:
     """The thread's record, or an error from which the SDKs recover by sending the history."""
-    if stored is None:
-        # With this code even an explicit thread starts anew, so an outage fails no request.
-        message = f"the store is down, so this thread can't be found. {_RESEND}"
-        raise ApiError(404, message, code="thread_not_found")
-    record = records.decode(next(iter(stored.values()), b""), ThreadRecord)
+    record = records.decode(next(iter((stored or {}).values()), b""), ThreadRecord)
     if record is None:
-        raise _unsupported("this thread was not begun here under this credential, or has expired")
+        # With this code even an explicit thread starts anew, so a bad store fails no request.
+        raise ApiError(404, f"this thread is not in the store. {_RESEND}", code="thread_not_found")
     if record.last_id is None:
-        raise _unsupported("this thread stopped in the middle of a hidden step")
+        raise unsupported("this thread stopped in the middle of a hidden step")
     return record
 
 
@@ -40,7 +37,7 @@ def resume(request: Request, record: ThreadRecord) -> None:
     if record.results:
         messages = request.messages
         if not messages or role(messages[0]) != "user":
-            raise _unsupported("this continuation does not begin with the last reply's results")
+            raise unsupported("this continuation does not begin with the last reply's results")
         messages[0] = with_results(messages[0], record.results, list(record.calls))
 
 
@@ -48,5 +45,5 @@ def continuing(thread: Json, message_id: object) -> Json:
     return {**thread, "type": "continue", "previous_message_id": message_id}
 
 
-def _unsupported(reason: str) -> ApiError:
+def unsupported(reason: str) -> ApiError:
     return ApiError(400, f"{reason}. {_RESEND}", code="thread_unsupported_request")

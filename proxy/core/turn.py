@@ -19,7 +19,9 @@ from proxy.core.codec import loads
 from proxy.core.errors import ApiError
 from proxy.core.failures import Failure
 from proxy.core.intake import Intake
+from proxy.core.keys import call_key, made_key
 from proxy.core.plan import Plan
+from proxy.core.records import made
 from proxy.core.reply import Reply
 from proxy.core.rounds import Round
 from proxy.core.routes import Route
@@ -142,7 +144,7 @@ class Turn:
         """The round failed: send it again where that is safe, or end the turn."""
         began = bool(self.rounds[-1].message)
         self._collect()
-        self.usage_incomplete |= began
+        self.usage_incomplete |= began or self.rounds[-1].accepted
         if self._first is None:
             if not began and failure.rejects_thinking() and self.plan.drop_thinking():
                 self._noted.append(notes.THINKING_DROPPED)
@@ -184,11 +186,15 @@ class Turn:
         if stop == "end_turn" and self._first and not self._was_empty and self._reply.is_empty():
             self._ask_again(round_)
         else:
+            if stop == "end_turn" and self.plan.structured and self._reply.is_empty():
+                self._show_draft()
             self._finish(round_, body, mixed=stop == "tool_use" and not only_think)
 
     def _answer(self, round_: Round, cut: bool) -> None:
         self._reply.hide_text = True
         self._intake.flush()
+        if any(block.hidden and block.kind == "text" for block in round_.blocks):
+            self._noted.append(notes.DRAFT_HIDDEN)
         hidden = self.hidden_rounds + 1
         capped = hidden >= self._route.max_rounds
         self._transcript.add(round_, CUT_SHORT if cut else ACT_NOW if capped else NOTED)
@@ -213,6 +219,12 @@ class Turn:
         self._go_on(round_, continues=self.plan.thread == "continue")
         self._say = NOTHING_SEEN
 
+    def _show_draft(self) -> None:
+        """The only document was written before a thought, and held back. It is the answer."""
+        blocks = (block for round_ in self.rounds for block in round_.blocks)
+        if drafts := [block.value() for block in blocks if block.hidden and block.kind == "text"]:
+            self._intake.append(drafts[-1])
+
     def _go_on(self, round_: Round, continues: bool) -> None:
         self._collect()
         self._reply.next_round()
@@ -229,6 +241,13 @@ class Turn:
         if thinks or not reply.untouched or plan.thread or plan.fresh or plan.lead.record:
             self._transcript.add(round_, NOTED if mixed else None)
             records = self._transcript.records(reply.content(), first, round_)
+        calls = [call for call in round_.calls() if not call.think]
+        if (
+            calls
+            and plan.injection.mode != "off"
+            and (key := call_key(plan.scope, [calls[0].value()]))
+        ):
+            records[made_key(key)] = made(plan.conversation)
         if not mixed and any(block.think for block in round_.blocks):
             self._noted.append(notes.CALL_DROPPED)
         self._collect()

@@ -28,8 +28,8 @@ from proxy.server.traffic import Traffic
 from proxy.server.upstream import Call, Upstreams
 from proxy.store import StoreError, open_store
 
-_MESSAGES = "/v1/messages"
-_COUNT = "/v1/messages/count_tokens"
+_MESSAGES = "v1/messages"
+_COUNT = "v1/messages/count_tokens"
 _CLIMBS = re.compile(r"(?i)(/|\\|%2f|%5c)(\.|%2e){2}($|/|\\|;|%2f|%5c)")
 _LEFT = Failure(499, b'{"error":{"type":"caller_left","message":"the caller hung up"}}', False)
 _TIDY_SECONDS = 3600
@@ -37,9 +37,9 @@ _TIDY_SECONDS = 3600
 
 class Proxy:
     def __init__(
-        self, config: Config, report: Report, observer: Observer | None, instance: str
+        self, settings: Settings, report: Report, observer: Observer | None, instance: str
     ) -> None:
-        settings = Settings(config, report)
+        config = settings.config
         store = open_store(config)
         self.traffic = Traffic(lambda: settings.config)
         journal = Journal(config, report, observer)
@@ -62,9 +62,10 @@ class Proxy:
         exchange.secrets = credentials.presented(request.headers)
         address = partial(self._address, exchange, f"{path}?{query}" if query else path)
         messages = None
-        if request.method == "POST" and path in (_MESSAGES, _COUNT):
+        endpoint = path.strip("/")
+        if request.method == "POST" and endpoint in (_MESSAGES, _COUNT):
             _identify(exchange)
-            messages = Messages(self.services, config, exchange, address, path == _MESSAGES)
+            messages = Messages(self.services, config, exchange, address, endpoint == _MESSAGES)
         try:
             failure = await self._serve(exchange, config, path, name, messages or address)
             if failure:
@@ -129,6 +130,7 @@ class Proxy:
             call.held_key = credentials.held_key(route, exchange.secrets)
             exchange.secrets.append(call.held_key)
             call.headers.popall("Authorization", None)
+            call.headers.popall("api-key", None)
             call.headers["x-api-key"] = call.held_key
         return call
 
@@ -155,7 +157,7 @@ def _identify(exchange: Exchange) -> None:
 
 @asynccontextmanager
 async def running(
-    config: Config,
+    config: Config | Settings,
     listener: socket.socket,
     report: Report,
     observer: Observer | None = None,
@@ -165,7 +167,8 @@ async def running(
 
     Workers share an `instance`, by which they know a request that one of them has sent.
     """
-    proxy = Proxy(config, report, observer, instance or secrets.token_hex(6))
+    settings = config if isinstance(config, Settings) else Settings(config, report)
+    proxy = Proxy(settings, report, observer, instance or secrets.token_hex(6))
     server = web.Server(
         proxy.handle,
         handler_cancellation=True,

@@ -12,12 +12,12 @@ _SHORTEST_SECRET = 8  # anything shorter is a stand-in, and would match ordinary
 
 
 def presented(headers: Mapping[str, str]) -> list[str]:
-    """The caller's credentials. The same key in either header is one credential."""
-    key = headers.get("x-api-key", "").strip()
+    """The caller's credentials. The same key in any of the headers is one credential."""
+    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip()}
     token = headers.get("Authorization", "").strip()
     if token[:7].lower() == "bearer ":
         token = token[7:].strip()
-    return sorted({key, token} - {""})
+    return sorted({*keys, token} - {""})
 
 
 def held_key(route: Route, given: list[str]) -> str:

@@ -85,6 +85,7 @@ class Rounds:
             del body
             try:
                 exchange.moved = monotonic()
+                round_.accepted = response.status < 300
                 round_.request_id = response.headers.get("request-id")
                 await self._read(response)
             except BaseException:

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from time import monotonic
 
 from proxy import config as configuration
 from proxy.config import Config
@@ -40,23 +42,35 @@ class Settings:
         self._stamp = stamp(config.file) if config.file else None
         self.config = config
         self.policies = self._open_policies(config)
-        #: The file has been broken since it was last read well.
-        self.stale = False
+        #: What is wrong with the file, if its last good version is in use.
+        self.stale = ""
+        self._retry_at = 0.0
 
     def refresh(self) -> Config:
         """Costs one `stat`, so it runs on every request."""
         file = self.config.file
-        if file and (now := stamp(file)) != self._stamp:
-            self._stamp = now
+        if not file:
+            return self.config
+        # A refused edit may be waiting for another file, such as a new policy.
+        if (now := stamp(file)) != self._stamp or (self.stale and monotonic() > self._retry_at):
+            self._stamp, self._retry_at = now, monotonic() + 1
             try:
                 if now and not now[1]:  # as it is for a moment while some editors save it
                     raise UserError(f"{file}: the file is empty.")
                 self._adopt(configuration.load(self.config.flags))
-                self.stale = False
+                self.stale = ""
             except UserError as error:
-                self._report(f"{error} The last good config stays in use.")
-                self.stale = True
+                if self.stale != str(error):
+                    self._report(f"{error} The last good config stays in use.")
+                self.stale = str(error)
         return self.config
+
+    def refresh_all(self) -> None:
+        """For a process that serves no request itself, but hands its settings to new workers."""
+        self.refresh()
+        for name in list(self.policies.paths()):
+            with suppress(UserError):
+                self.policies.get(name)
 
     def _adopt(self, new: Config) -> None:
         policies = self.policies

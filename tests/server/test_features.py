@@ -150,3 +150,10 @@ async def test_each_round_has_an_idempotency_key_of_its_own(proxy, upstream):
     upstream.will(reply(think("x")), reply("Done."))
     await Chat(proxy.url, {"Idempotency-Key": "k"}).say("Hi")
     assert [each.headers["Idempotency-Key"] for each in upstream.received] == ["k", "k-1"]
+
+
+async def test_a_system_message_may_have_no_content(proxy, upstream):
+    upstream.will(reply(think("x")), reply("Done."))
+    body = request("Hi", {"role": "system", "output_config": {"effort": "low"}})
+    assert (await post(proxy.url + "/", body)).message()["content"] == [text("Done.")]
+    assert upstream.seen[1]["messages"][:2] == body["messages"]

@@ -254,3 +254,24 @@ async def test_broken_json_with_a_think_call_in_it_is_not_passed_on(proxy, upstr
     upstream.will(Raw(json.dumps({"content": [think("secret")]}).encode()[:-3]))
     answer = await post(proxy.url, request("Hi"))
     assert answer.status == 502 and b"secret" not in answer.data
+
+
+async def test_a_document_written_before_a_thought_is_not_lost(proxy, upstream, stream):
+    upstream.will(reply('{"only":1}', think("x")), reply(), reply(), reply("{}"))
+    chat = Chat(proxy.url, stream=stream, output_config=SCHEMA)
+    assert (await chat.say("Hi"))["content"] == [text('{"only":1}')]
+    assert "draft_hidden" in proxy.notes()
+    await chat.say("Again")
+    assert outline(upstream.seen[-1])[1] == ['{"only":1}', "think: x"]
+
+
+async def test_an_error_that_only_shares_words_with_a_thought_is_unchanged(proxy, upstream):
+    failure = error(400, "invalid_request_error", "prompt is too long: 210000 tokens")
+    upstream.will(reply(think("The log says:\nprompt is too long")), failure)
+    assert (await post(proxy.url, request("Hi"))).data == failure.body
+
+
+async def test_a_cut_json_reply_marks_its_usage_incomplete(proxy, upstream):
+    upstream.will(reply("Hello.", fault="cut", after=1))
+    assert (await post(proxy.url, request("Hi"))).status == 502
+    assert proxy.log("turn")[0]["usage_incomplete"]

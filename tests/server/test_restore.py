@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.support.chat import LOOKUP, Chat, outline, post, request, thoughts_in
+from tests.support.chat import LOOKUP, NEW_MODEL, Chat, outline, post, request, thoughts_in
 from tests.support.proxies import KEY
 from tests.support.replies import call, reply, text, think, thinking
 
+PASTED = "toolu_01Y3kKyDBpS25PUI4xQeoWJt"
 MARKER = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -22,6 +23,7 @@ def _says_bye(upstream):
     [
         ({"x-api-key": "sk-test-another-key"}, False),
         ({"x-api-key": None}, False),
+        ({"api-key": "sk-test-another-key"}, False),
         ({"Authorization": "Bearer sk-test-another-key"}, False),
         ({"x-api-key": None, "Authorization": f"Bearer {KEY}"}, True),
         ({"Authorization": f"bearer {KEY}"}, True),
@@ -36,7 +38,9 @@ async def test_a_thought_stays_with_its_credential(proxy, upstream, last, header
     assert thoughts_in(upstream.seen[-1]) == ["mine"] * restored
 
 
-@pytest.mark.parametrize("differs", ["system", "user", "call", "result", "image", "signature"])
+@pytest.mark.parametrize(
+    "differs", ["system", "user", "label", "call", "result", "example", "image", "signature"]
+)
 async def test_customers_who_type_the_same_words_share_nothing(proxy, upstream, differs):
     chats = {}
     for name in ("first", "second"):
@@ -48,9 +52,11 @@ async def test_customers_who_type_the_same_words_share_nothing(proxy, upstream, 
         elif differs == "image":
             source = {"type": "base64", "media_type": "image/png", "data": name}
             chat.messages = [{"role": "user", "content": [{"type": "image", "source": source}]}]
-        elif differs in ("call", "result"):
-            earlier = call(id="call_1" if differs == "result" else None)
-            found = name if differs == "result" else "found"
+        elif differs == "label":
+            chat.headers = {"x-think-conversation": name}
+        elif differs in ("call", "result", "example"):
+            earlier = call(id={"result": "call_1", "example": PASTED}.get(differs))
+            found = "found" if differs == "call" else name
             result = {"type": "tool_result", "tool_use_id": earlier["id"], "content": found}
             chat.messages = request("Hi")["messages"] + [
                 {"role": "assistant", "content": [earlier]},
@@ -72,6 +78,26 @@ async def test_ids_that_are_not_random_do_not_key_a_reply(proxy, upstream):
     for number, chat in enumerate(chats):
         await chat.answer_calls()
         assert thoughts_in(upstream.seen[-1]) == [f"t{number}"]
+
+
+async def test_a_call_with_no_thought_anchors_too(proxy, upstream, stream):
+    upstream.will(reply(call()), reply(think("b")), reply("Found it."))
+    chat = Chat(proxy.url, system="It is 10:00.", stream=stream)
+    await chat.say("Hi")
+    await chat.answer_calls()
+    chat.fields["system"] = "It is 10:05."
+    await chat.say("Thanks")
+    assert thoughts_in(upstream.seen[-1]) == ["b"]
+
+
+async def test_a_signature_finds_its_reply_whatever_came_before(proxy, upstream):
+    upstream.bind = False
+    upstream.will(reply(thinking("why"), "Hello."))
+    chat = Chat(proxy.url, system="It is 10:00.", model=NEW_MODEL)
+    await chat.say("Hi")
+    chat.fields["system"] = "It is 10:05."
+    await chat.say("More")
+    assert outline(upstream.seen[-1])[1] == ["thinking: why", "Hello."]
 
 
 async def test_a_call_survives_a_clock_and_cleared_results(proxy, upstream):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.chat import LOOKUP, post, request
+from tests.support.proxies import until
 from tests.support.redis import free_port
 from tests.support.replies import Raw, reply, think
 from tests.support.upstream import Upstream
@@ -107,7 +108,7 @@ async def test_an_unreachable_upstream_is_named(start, mode):
         request("Hi", system=7),
         request("Hi", model=7),
         request({"role": "user", "content": [{"text": "no type"}]}),
-        request("Hi", {"role": "assistant", "content": None}, "More"),
+        request("Hi", {"role": "assistant", "content": 7}, "More"),
     ],
 )
 async def test_a_body_that_is_not_understood_goes_up_unchanged(proxy, upstream, body):
@@ -164,3 +165,15 @@ async def test_policies_reload_and_a_broken_edit_keeps_the_last_good(start, upst
         assert upstream.seen[-1]["system"][0]["text"] == "Mine."
         assert ("x-think-note" in answer.headers) == noted
     assert len(proxy.reports) == 2 and "General.MD" in proxy.reports[0]
+
+
+async def test_a_refused_config_is_taken_once_its_policy_exists(start, upstream, tmp_path):
+    upstream.model = lambda _: reply("Hello.")
+    proxy = await start('policies = "."')
+    (tmp_path / "config.toml").write_text('policies = "."\npolicy = "later"')
+    assert (await post(proxy.url, request("Hi"))).headers["x-think-policy"] == "general"
+    (tmp_path / "later.md").write_text("Later.")
+    await until(
+        lambda: proxy.inside.services.settings.refresh().routes["default"].policy == "later"
+    )
+    assert "x-think-note" not in (await post(proxy.url, request("Hi"))).headers

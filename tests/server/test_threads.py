@@ -78,18 +78,19 @@ async def test_a_thread_keeps_the_mode_that_it_began_with(start, upstream):
     assert proxy.notes() == ["thread_settings"]
 
 
-@pytest.mark.parametrize("case", ["cut thought", "another credential"])
+@pytest.mark.parametrize("case", ["cut thought", "odd shape", "another credential"])
 async def test_what_cannot_be_served_says_so_in_the_apis_words(proxy, upstream, case):
     upstream.will(reply("A."), reply("B", think("cut"), stop="max_tokens"))
     thread = Thread(proxy.url)
     await thread.ask("Hi")
     if case == "cut thought":
         assert await thread.ask("More") == [text("B")]
-    else:
+    elif case == "another credential":
         thread.headers = {"x-api-key": "another"}
-    await thread.ask("More")
-    assert thread.answer.status == 400
-    assert thread.answer.error()["details"] == {"error_code": "thread_unsupported_request"}
+    await thread.ask(7 if case == "odd shape" else "More")
+    unknown = case == "another credential"
+    expected = (404, "thread_not_found") if unknown else (400, "thread_unsupported_request")
+    assert (thread.answer.status, thread.answer.error()["details"]["error_code"]) == expected
 
 
 async def test_an_explicit_thread_outlives_a_store_that_is_down(start, upstream, tmp_path):

@@ -19,9 +19,11 @@ def merged(messages):
     turns = []
     for message in messages:
         if turns and turns[-1]["role"] == message["role"]:
-            turns[-1]["content"] += blocks_of(message["content"])
+            turns[-1]["content"] += blocks_of(message.get("content", []))
         else:
-            turns.append({"role": message["role"], "content": blocks_of(message["content"])})
+            turns.append(
+                {"role": message["role"], "content": blocks_of(message.get("content", []))}
+            )
     return turns
 
 
@@ -86,7 +88,7 @@ def check(body, bind=True):
 def _check_content(message, number, last):
     if message["role"] == "system" and message.keys() - {"role", "content"}:
         return  # it may carry settings alone
-    blocks = blocks_of(message["content"])
+    blocks = blocks_of(message.get("content", []))
     if not any(block["type"] != "text" or block["text"].strip() for block in blocks):
         raise Refused(f"messages.{number}: all messages must have non-empty content")
     if any(block["type"] == "text" and not block["text"] for block in blocks):
