@@ -33,6 +33,10 @@ def test_flags_beat_variables_which_beat_the_file_and_routes_inherit(load, tmp_p
     )
 
 
+def test_a_store_path_is_relative_to_the_file(load, tmp_path):
+    assert load("store = 'sqlite:///my.db'").store == f"sqlite:///{tmp_path}/my.db"
+
+
 def test_a_kubernetes_service_link_is_no_port(load):
     assert load("", {"THINK_PROXY_PORT": "tcp://think-proxy:1"}).port == 8787
 
@@ -67,6 +71,7 @@ def test_a_file_as_people_save_it(load, saved):
         ("api_key_env = 'KEY'", "route default: set both api_key_env and proxy_key_env"),
         ("[routes.a]\n[routes.A]", "routes.A: the name is taken"),
         ("[routes.'a b']", "routes.a b: a route's name stands in URLs"),
+        ("admin_host = '0.0.0.0'", "admin_host: beyond loopback the admin listener needs a token"),
         ("routes = 1", "routes: write each entry as a section"),
         ("models = ['a']", "models: put it under [routes.NAME]"),
         ("policy = general", "not valid TOML"),

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import hmac
-import ipaddress
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,15 +14,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy.admin import viewer
 from proxy.admin.metrics import Metrics
+from proxy.config.schema import is_loopback
 from proxy.core.errors import UserError
 from proxy.core.quiet import SILENT
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @asynccontextmanager
@@ -31,10 +24,7 @@ async def running(
     listener: socket.socket, state_dir: Path, metrics: Metrics, token: str = ""
 ) -> AsyncIterator[None]:
     if not token and not is_loopback(listener.getsockname()[0]):
-        raise UserError(
-            "admin_host: beyond loopback the admin listener needs a token. "
-            "Set THINK_PROXY_ADMIN_TOKEN."
-        )
+        raise UserError("the admin listener is beyond loopback. Set THINK_PROXY_ADMIN_TOKEN.")
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:

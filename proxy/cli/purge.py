@@ -1,11 +1,13 @@
 """`think-proxy purge`: delete by conversation or age, from both the log and the store."""
 
 import asyncio
+import os
 from argparse import ArgumentParser, Namespace
 from datetime import datetime
 
 from proxy.cli import options
 from proxy.config import Config
+from proxy.config.schema import SQLITE
 from proxy.core import records
 from proxy.core.codec import Json
 from proxy.core.errors import UserError
@@ -27,6 +29,8 @@ def main(args: Namespace) -> int:
     config = options.load(args)
     if not config.state_dir.is_dir() and not config.store:
         raise UserError(f"{config.state_dir}: there is no such state directory. See --state-dir.")
+    if config.store.startswith(SQLITE) and not os.path.exists(config.store.removeprefix(SQLITE)):
+        raise UserError(f"{config.store}: there is no such store. See --store.")
     cutoff = parse_moment(args.older_than).timestamp() if args.older_than else float("inf")
     wanted = args.conversation
 

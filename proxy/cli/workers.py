@@ -18,6 +18,7 @@ from proxy.cli import process
 from proxy.config import Config
 from proxy.core.errors import UserError
 from proxy.server.app import running
+from proxy.server.settings import Settings
 
 _SPAWN = multiprocessing.get_context("spawn")
 
@@ -26,9 +27,12 @@ def supervise(
     config: Config, listener: socket.socket, admin: socket.socket | None, banner: str
 ) -> int:
     instance, ready = secrets.token_hex(6), _SPAWN.Semaphore(0)
+    settings = Settings(config, process.say)  # a new worker gets the last good ones
 
     def start() -> BaseProcess:
-        worker = _SPAWN.Process(target=_work, args=(config, listener, instance, ready, os.getpid()))
+        worker = _SPAWN.Process(
+            target=_work, args=(settings, listener, instance, ready, os.getpid())
+        )
         worker.start()
         return worker
 
@@ -36,7 +40,7 @@ def supervise(
         async with AsyncExitStack() as stack:
             if admin:
                 await process.start_admin(stack, config, admin)
-            await _keep_alive(config.workers, start, ready, banner)
+            await _keep_alive(settings, start, ready, banner)
 
     with tempfile.TemporaryDirectory(prefix="think-proxy-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
@@ -45,25 +49,29 @@ def supervise(
 
 
 async def _keep_alive(
-    count: int, start: Callable[[], BaseProcess], ready: Semaphore, banner: str
+    settings: Settings, start: Callable[[], BaseProcess], ready: Semaphore, banner: str
 ) -> None:
+    """A worker that cannot start ends the whole, so that whatever runs the proxy sees it."""
     workers: list[BaseProcess] = []
     stop = process.on_stop(lambda: None)
     try:
-        workers += [start() for _ in range(count)]
-        for _ in workers:
-            while not ready.acquire(False):
-                if stop.is_set():
-                    return
-                if not all(worker.is_alive() for worker in workers):
-                    raise UserError("a worker failed to start.")
-                await asyncio.sleep(0.02)
-        print(banner, flush=True)
         while not stop.is_set():
-            for position, worker in enumerate(workers):
-                if not worker.is_alive():
-                    process.say(f"a worker ended with status {worker.exitcode}; starting another.")
-                    workers[position] = start()
+            settings.refresh_all()
+            for worker in [worker for worker in workers if not worker.is_alive()]:
+                process.say(f"a worker ended with status {worker.exitcode}; starting another.")
+                workers.remove(worker)
+            new = [start() for _ in range(settings.config.workers - len(workers))]
+            workers += new
+            for _ in new:
+                while not ready.acquire(False) and not stop.is_set():
+                    if any((worker.exitcode or 0) > 0 for worker in new):
+                        raise UserError("a worker failed to start.")
+                    if not all(worker.is_alive() for worker in new):
+                        break  # killed from outside
+                    await asyncio.sleep(0.02)
+            if banner:
+                print(banner, flush=True)
+                banner = ""
             await asyncio.sleep(0.1)
     finally:
         for worker in workers:
@@ -73,22 +81,22 @@ async def _keep_alive(
 
 
 def _work(
-    config: Config, listener: socket.socket, instance: str, ready: Semaphore, parent: int
+    settings: Settings, listener: socket.socket, instance: str, ready: Semaphore, parent: int
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until there is something to stop
 
     async def serve() -> None:
         metrics = None
-        if config.admin:
+        if settings.config.admin:
             from proxy.admin.metrics import Metrics
 
             metrics = Metrics()
-        async with running(config, listener, process.say, metrics, instance) as proxy:
+        async with running(settings, listener, process.say, metrics, instance) as proxy:
             stop = process.on_stop(proxy.traffic.abort_all)
             process.tune()
             ready.release()
             while not stop.is_set() and os.getppid() == parent:
                 await asyncio.sleep(0.05)
-            await proxy.traffic.drain(proxy.services.settings.config.grace_seconds)
+            await proxy.traffic.drain(settings.config.grace_seconds)
 
     uvloop.run(serve())

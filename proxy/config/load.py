@@ -8,7 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from proxy.config.schema import MODEL_KEYS, ROUTE_KEYS, SECRET_KEYS, TOP_KEYS, Config, Reader
+from proxy.config.schema import (
+    MODEL_KEYS,
+    ROUTE_KEYS,
+    SECRET_KEYS,
+    SQLITE,
+    TOP_KEYS,
+    Config,
+    Reader,
+    is_loopback,
+)
 from proxy.core import models, text
 from proxy.core.errors import UserError, choices
 from proxy.core.routes import DEFAULT, Route
@@ -60,7 +69,13 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         (glob, replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'"{glob}".')))
         for glob, row in model_tables.items()
     )
-    return Config(routes, model_table, file, dict(flags), **values)
+    config = Config(routes, model_table, file, dict(flags), **values)
+    if config.admin and not config.admin_token and not is_loopback(config.admin_host):
+        raise UserError(
+            f"{file or 'environment'}: admin_host: beyond loopback the admin listener needs a "
+            "token. Set THINK_PROXY_ADMIN_TOKEN."
+        )
+    return config
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -111,4 +126,7 @@ def _value(key: str, value: Any, read: Reader, where: str, file: Path | None) ->
         raise UserError(f"{where}: {shown} is not valid. {fix}") from None
     if isinstance(clean, Path):
         clean = file.parent / clean if file else clean.absolute()
+    if key == "store" and clean.startswith(SQLITE):
+        path = Path(os.path.expanduser(clean.removeprefix(SQLITE)))
+        return f"{SQLITE}{file.parent / path if file else path.absolute()}"
     return str(clean) if key == "ca_file" else clean

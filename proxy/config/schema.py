@@ -4,6 +4,7 @@ A reader takes a value from TOML or the text of a flag or variable. It returns t
 raises `ValueError` with the fix.
 """
 
+import ipaddress
 import math
 import os
 import re
@@ -17,6 +18,7 @@ from proxy.core.models import ModelTable
 from proxy.core.routes import DEFAULT, THINK_VALUES, Route
 
 MB = 1 << 20
+SQLITE = "sqlite:///"
 Reader = Callable[[Any], Any]
 
 
@@ -61,6 +63,13 @@ class Config:
     turn_seconds: float = 14400
     ping_seconds: float = 10
     grace_seconds: float = 25
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _text(value: Any) -> str:
@@ -144,7 +153,7 @@ def _upstream(value: Any) -> str:
 
 def _store(value: Any) -> str:
     text = _text(value)
-    if text and not text.startswith(("sqlite:///", "redis://", "rediss://")):
+    if text and not text.startswith((SQLITE, "redis://", "rediss://")):
         raise ValueError("Use sqlite:///PATH, redis://HOST or rediss://HOST.")
     return text
 

@@ -21,6 +21,8 @@ from proxy.server.exchange import Headers
 ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 _CONNECT_SECONDS = 30
+#: Many servers close an idle connection at 5 s, which would race with its next use.
+_KEEP_SECONDS = 4
 _HOP_BY_HOP = frozenset(
     {
         "connection",
@@ -60,7 +62,7 @@ class Upstreams:
         self._ways: dict[tuple[str, str], tuple[str, URL | None, ssl.SSLContext | bool]] = {}
         # aiohttp's defaults, 100 connections and 300 s in all, break long replies under load.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_SECONDS),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from proxy.config import Config
+from proxy.config.schema import SQLITE
 from proxy.store.interface import Backend, Store, StoreError
 
 __all__ = ["Store", "StoreError", "open_store"]
@@ -20,6 +21,6 @@ def open_store(config: Config) -> Store:
     else:
         from proxy.store.sqlite import Sqlite
 
-        path = Path(url.removeprefix("sqlite:///")) if url else config.state_dir / "turns.db"
+        path = Path(url.removeprefix(SQLITE)) if url else config.state_dir / "turns.db"
         backend = Sqlite(path, lifetime, timeout)
     return Store(backend, timeout)

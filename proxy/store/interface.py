@@ -33,21 +33,29 @@ def refresh_after(lifetime: float) -> float:
 
 
 class Store:
-    """A backend under a deadline. One that keeps missing it is left alone for as long again."""
+    """A backend under deadlines. Reads and writes have one each: a lock stops only the writes."""
 
     def __init__(self, backend: Backend, timeout: float) -> None:
         self.backend = backend
+        self._reads = _Deadline(timeout)
+        self._writes = _Deadline(timeout)
+
+    async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        return await self._reads.run(lambda: self.backend.get(keys))
+
+    async def put(self, records: Mapping[bytes, bytes]) -> None:
+        await self._writes.run(lambda: self.backend.put(records))
+
+
+class _Deadline:
+    """Calls that keep missing it are not tried for as long again."""
+
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._timeouts = 0
         self._resting_until = 0.0
 
-    async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
-        return await self._call(lambda: self.backend.get(keys))
-
-    async def put(self, records: Mapping[bytes, bytes]) -> None:
-        await self._call(lambda: self.backend.put(records))
-
-    async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, call: Callable[[], Awaitable[T]]) -> T:
         if self._timeouts >= _TIMEOUTS_TO_REST and time.monotonic() < self._resting_until:
             raise StoreError("the store keeps missing its deadline")
         try:

@@ -28,6 +28,17 @@ async def go_on(chat, words="More"):
     await (chat.answer_calls() if calls else chat.say(words))
 
 
+async def replace_workers(proxy):
+    pid = proxy.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    for child in children:
+        if "spawn_main" in Path(f"/proc/{child}/cmdline").read_text():
+            os.kill(int(child), signal.SIGKILL)
+    await until(
+        lambda: proxy.state_dir.with_name("stderr.txt").read_text().count("starting another") == 2
+    )
+
+
 async def get(url, path):
     return await post(url, None, path=path, method="GET")
 
@@ -94,12 +105,7 @@ async def test_workers_share_the_store_the_log_and_the_metrics(upstream, tmp_pat
 
     async with served(upstream.url, tmp_path / "state", "--workers", 2, env=env) as proxy:
         await asyncio.gather(*(converse(proxy.url, f"a{n}") for n in range(15)))
-        pid = proxy.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        for child in children:
-            if "spawn_main" in Path(f"/proc/{child}/cmdline").read_text():
-                os.kill(int(child), signal.SIGKILL)
-        await until(lambda: (tmp_path / "stderr.txt").read_text().count("starting another") == 2)
+        await replace_workers(proxy)
         await asyncio.gather(*(converse(proxy.url, f"b{n}") for n in range(15)))
         metrics = (await get(proxy.admin_url, "/metrics")).data.decode()
     counts = dict(re.findall(r"^think_proxy_(\w+)\{mode.*\} (\d+)\.0", metrics, re.MULTILINE))
@@ -148,3 +154,18 @@ async def test_every_reply_received_before_kill_9_is_restored_and_logged(upstrea
             chat.url = proxy.url
             await go_on(chat)
             assert thoughts_in(upstream.seen[-2]) == expected and logged >= set(expected)
+
+
+async def test_a_new_worker_has_the_last_good_config_and_policy(upstream, tmp_path):
+    upstream.model = thinking_model
+    (config := tmp_path / "config.toml").write_text('policies = "."')
+    (policy := tmp_path / "mine.md").write_text("Mine.")
+    async with served(
+        upstream.url, tmp_path / "state", "--workers", 2, "--config", config
+    ) as proxy:
+        config.write_text('policies = "."\npolicy = "mine"\nlog_thoughts = false')
+        await until(lambda: "reloaded" in (tmp_path / "stderr.txt").read_text())
+        policy.write_text("+++")
+        await replace_workers(proxy)
+        await Chat(proxy.url).say("Hi")
+    assert upstream.seen[0]["system"] == [text("Mine.")] and proxy.thoughts() == [None]
