@@ -22,16 +22,19 @@ _LAST_ROUNDS = [
 
 def build(dice):
     body, think = script.opening(dice), dice.pick(["tool", "tool", "tool", "native"])
-    stored, owed = {}, 0
+    stored, owed, earlier = {}, 0, []
+    thought = script.THOUGHT if think == "tool" else None
+
+    def model(rounds):
+        while True:
+            rounds.append(replies.encode(script.message(dice, thought)))
+            yield rounds[-1]
+
     for _ in range(1 + dice.below(3)):
-        turn = Turn(script.plan_for(replies.encode(body), think, stored), Route(), [], 1 << 20)
-        while not isinstance(turn.outcome, Done | Failure):
-            turn.begin()
-            thought = script.THOUGHT if think == "tool" else None
-            turn.receive(replies.encode(script.message(dice, thought)))
+        earlier.append((data := replies.encode(body), think, rounds := []))
+        turn = _play(data, think, model(rounds), stored)
         if isinstance(turn.outcome, Failure):
             break
-        stored = turn.outcome.records | stored
         reply = json.loads(turn.outcome.data)
         if any(block["type"] != "text" or block["text"].strip() for block in reply["content"]):
             owed += turn.hidden_rounds > 0 and "thread" not in body
@@ -56,10 +59,24 @@ def build(dice):
         "body": data,
         "think": later,
         "prompt": "An edited policy." if dice.one_in(6) else "Check first.",
-        "stored": stored,
-        "damaged": {key: _damage(dice, stored[key]) for key in stored if dice.one_in(2)},
+        "earlier": earlier,
+        # By position, so that a saved case does not depend on how keys are made.
+        "damaged": {n: _damage(dice, v) for n, v in enumerate(stored.values()) if dice.one_in(2)},
         "owed": owed if (data, later) == (before, think) else 0,
     }
+
+
+def _play(body, think, rounds, stored):
+    """Run a turn, and add its records to `stored`."""
+    turn = Turn(script.plan_for(body, think, stored), Route(), [], 1 << 20)
+    for reply in rounds:
+        turn.begin()
+        turn.receive(reply)
+        if not isinstance(turn.outcome, Again):
+            break
+    if isinstance(turn.outcome, Done):
+        stored |= turn.outcome.records | stored
+    return turn
 
 
 def _edit(dice, body):
@@ -92,16 +109,22 @@ def _damage(dice, record):
 
 
 def check(case):
-    sound = _attempt(case, case["stored"], b"ours")
+    stored = {}
+    for turn in case["earlier"]:
+        _play(*turn, stored)
+    sound = _attempt(case, stored, b"ours")
     if case["owed"]:
         assert isinstance(sound, bytes), "an untouched history is refused"
         assert sound.count(script.THOUGHT.encode()) >= case["owed"], "a thought is not restored"
 
-    theirs = _attempt(case, case["stored"], b"theirs")
+    theirs = _attempt(case, stored, b"theirs")
     assert theirs == _attempt(case, {}, b"theirs"), "a record is used under another scope"
 
     if case["damaged"]:
-        damaged = _attempt(case, case["stored"] | case["damaged"], b"ours")
+        keys = list(stored)
+        damaged = _attempt(
+            case, stored | {keys[n]: data for n, data in case["damaged"].items()}, b"ours"
+        )
         if isinstance(sound, bytes) and isinstance(_attempt(case, {}, b"ours"), bytes | str):
             assert isinstance(damaged, bytes | str), "a damaged record costs the request"
 
@@ -113,6 +136,7 @@ def _attempt(case, stored, scope):
     except WrongShape:
         return None
     except ApiError as error:
+        assert "not valid JSON" not in str(error) or not _is_json(case["body"]), "JSON is blamed"
         return error.code if error.code in _RECOVERABLE else None
     # A plan must be good for a whole turn, with a rejected signature and a hidden round.
     turn = Turn(plan, Route(), [], 1 << 20)
@@ -127,3 +151,11 @@ def _attempt(case, stored, scope):
             turn.receive(reply)
         assert isinstance(turn.outcome, Done), "a plan cannot finish its turn"
     return request
+
+
+def _is_json(data):
+    try:
+        json.loads(data.decode())
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -61,6 +61,10 @@ def trust_records(real):
     return decode
 
 
+def stumble(real):
+    return lambda found, mode, policy: int(policy.prompt) if "edited" in policy.prompt else None
+
+
 def shift_indices(real):
     return lambda self, index: real(self, index if index == self.index else index + 1)
 
@@ -79,7 +83,8 @@ FAULTS = [
     ("turn", "is changed", reply.Reply, "take", PADDED),
     ("turn", "a gap in the indices", sse.Frame, "at", shift_indices),
     ("restore", "not restored", plan, "find", after(lambda found: found[1:])),
-    ("restore", "under another scope", keys, "_call_key", keys_without_scope),
+    ("restore", "under another scope", keys, "call_key", keys_without_scope),
+    ("restore", "JSON is blamed", plan, "_signed_version", stumble),
     ("restore", "costs the request", records, "decode", trust_records),
 ]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 from proxy.core import report
 from proxy.core.failures import Failure
@@ -143,6 +144,9 @@ def check(case):
 def _check_unchanged(came, sent, sound):
     """In a damaged stream, what follows `message_stop` is dropped and its blank line is added."""
     same = sent == came if sound else came.startswith(sent.rstrip())
+    if not same and b"content_block_" in came.partition(b"message_delta")[2]:
+        # The ending is held until the turn is stored, so a block that follows it overtakes it.
+        same = not Counter(sent.split()) - Counter(came.split())
     assert same, "a reply without a think call is changed"
 
 
