@@ -43,7 +43,7 @@ def build(dice):
             body = {key: body[key] for key in body if key not in ("system", "tools")}
             body["thread"] = {"type": "continue", "previous_message_id": reply["id"]}
             body["messages"] = []
-        elif reply["stop_reason"] == "pause_turn":
+        elif reply["stop_reason"] == "pause_turn" and not results_for(reply["content"]):
             break
         body["messages"].append({"role": "user", "content": results_for(reply["content"]) or "Go."})
         if "thread" in body:
