@@ -27,6 +27,8 @@ LABELS = {
     "nginx": "nginx",
     "bare": "bare relay",
     "orjson": "orjson relay",
+    "tuned": "tuned relay",
+    "tuned-orjson": "tuned orjson relay",
     "litellm": "LiteLLM",
     "off": "think-proxy off",
     "on": "think-proxy on",
@@ -96,8 +98,8 @@ def _command(name: str, port: int, upstream: str, folder: Path) -> list[object]:
     match name:
         case "upstream":
             return _module("benchmarks.gateways.upstream", port)
-        case "bare" | "orjson":
-            flags = ["--parse"] if name == "orjson" else []
+        case "bare" | "orjson" | "tuned" | "tuned-orjson":
+            flags = ["--parse"] * ("orjson" in name) + ["--tuned"] * ("tuned" in name)
             return _module("benchmarks.gateways.relay", port, upstream, *flags)
         case "off" | "on":
             flags = ["--think", "off"] if name == "off" else []

@@ -64,7 +64,8 @@ def result(called: Json, content: str) -> Json:
 
 
 def thought(rng: Random) -> Json:
-    return think(THOUGHT.decode() + prose(rng, 480), new_id("toolu", rng))
+    block: Json = think(THOUGHT.decode() + prose(rng, 480), new_id("toolu", rng))
+    return block
 
 
 def tools(rng: Random, count: int, size: int) -> list[Json]:

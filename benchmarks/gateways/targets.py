@@ -48,6 +48,14 @@ def rows(figures: Figures) -> Iterator[Row]:
             yield _amount(what, max(stalls) * 1000 if stalls else None, 100, "ms")
 
 
+def stricter_rows(figures: Figures) -> Iterator[Row]:
+    """The same limits against relays that share the proxy's tuning: the cost of its own code."""
+    for name, load, floor, limit in _AT_MOST:
+        tuned = "tuned" if floor == "bare" else "tuned-orjson"
+        what = f"CPU, {load}: {name} ÷ {LABELS[tuned]}"
+        yield _cpu(figures, what, (load, name), (load, tuned), limit)
+
+
 def _paired(above: list[float], below: list[float]) -> list[float]:
     """A ratio for each round, so that what slowed the whole round cancels."""
     return [a / b for a, b in zip(above, below, strict=False)]
