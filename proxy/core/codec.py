@@ -81,8 +81,8 @@ def _split(body: bytes) -> tuple[Json, list[Json]]:
     try:
         fields = _object(body)
         return fields, _objects(fields.pop("messages", b"null"))
-    except (msgspec.ValidationError, UnicodeDecodeError):
-        msgspec.json.decode(body, type=Raw)  # a type error can hide a syntax error further on
+    except ValueError:
+        msgspec.json.decode(body, type=Raw)  # raises again if the fault is in the syntax
         raise WrongShape("it is not an object with a list of messages") from None
 
 

@@ -37,11 +37,7 @@ _SUBSTANCE = ("source", "title", "context", "tool", "tool_name", "file_id")
 
 
 def digest(*parts: bytes) -> bytes:
-    hasher = sha256()
-    for part in parts:
-        hasher.update(b"%d:" % len(part))
-        hasher.update(part)
-    return hasher.digest()[:16]
+    return sha256(b"".join([b"%d:%b" % (len(part), part) for part in parts])).digest()[:16]
 
 
 class Chain(NamedTuple):

@@ -47,8 +47,8 @@ class Plan:
     conversation: str
     chain: Chain
     fields: Json
-    #: The messages before the lead, as a JSON array.
-    history: bytes = b"[]"
+    #: The messages before the lead, as JSON, several to a piece.
+    history: list[bytes] = field(default_factory=list)
     lead: Lead = field(default_factory=Lead)
     policy: Policy | None = None
     #: `create` or `continue` in a thread whose position must be stored.
@@ -66,26 +66,22 @@ class Plan:
 
     def body(self, fields: Json, tail: list[Json], *, history: bool = True) -> bytes:
         """A request with these fields, whose messages are the history and then `tail`."""
-        parts: list[bytes | memoryview] = []
-        if history and len(self.history) > 2:
-            parts += memoryview(self.history)[1:-1], b"," if tail else b""
-        if tail:
-            parts.append(dumps(tail)[1:-1])
-        head = dumps({**fields, "messages": []})
-        return b"".join([memoryview(head)[:-2], *parts, b"]}"])
+        pieces = [*(self.history if history else ()), *_pieces(tail)]
+        parts = [part for piece in pieces for part in (b",", piece)][1:]
+        return b"".join([dumps({**fields, "messages": []})[:-2], *parts, b"]}"])
 
     def drop_thinking(self) -> bool:
         """Leave out every thinking block. Returns whether there was any."""
-        _, before = split(b'{"messages":%s}' % self.history)
+        _, before = split(b'{"messages":[%s]}' % b",".join(self.history))
         after, lead = without_thinking(before), without_thinking(self.lead.messages)
         if after == before and lead == self.lead.messages:
             return False
-        self.history, self.lead.messages, self.fresh = dumps(after), lead, True
+        self.history, self.lead.messages, self.fresh = _pieces(after), lead, True
         self.lead.steps = [_without_thinking(step) for step in self.lead.steps]
         return True
 
     def restored_thoughts(self) -> list[str]:
-        sent = (self.history, dumps(self.lead.messages)) if self.restored else ()
+        sent = (*self.history, dumps(self.lead.messages)) if self.restored else ()
         return [loads(text) for part in sent for text in _THOUGHT.findall(part)]
 
 
@@ -132,7 +128,7 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
     plan.asked_thinking = request.get("thinking")
     plan.injection = inject(request, mode, policy, wish.model, tools, noted)
     restored = restore(request.messages, history.echoes, found, plan.injection.hides, noted)
-    plan.history, plan.lead = dumps(restored.messages), restored.lead
+    plan.history, plan.lead = _pieces(restored.messages), restored.lead
     plan.lead.messages = [_packed(message) for message in plan.lead.messages]
     plan.fields, plan.restored = _packed(request.fields), restored.rounds
     plan.structured = _is_structured(request)
@@ -186,7 +182,7 @@ def _continue_thread(
         wish.label or record.conversation,
         history.chain,
         _packed(request.fields),
-        dumps(request.messages),
+        _pieces(request.messages),
         thread="continue",
         asked_thinking=asked,
         tool_results=answered,
@@ -220,6 +216,11 @@ def _answered(messages: list[Json], names: Mapping[str, str]) -> list[str]:
         for block in as_blocks(skim(message.get("content")))
         if block["type"] == "tool_result" and (call := str(block.get("tool_use_id"))) in names
     ]
+
+
+def _pieces(messages: list[Json]) -> list[bytes]:
+    """Small steps let other threads run, and the slice sheds the encoder's spare capacity."""
+    return [dumps(messages[at : at + 32])[1:-1] for at in range(0, len(messages), 32)]
 
 
 def _packed(fields: Json) -> Json:

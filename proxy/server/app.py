@@ -191,4 +191,5 @@ async def running(
         await runner.cleanup()
         await proxy.services.upstreams.close()
         await proxy.services.store.backend.close()
+        proxy.services.journal.flush()
         proxy.services.journal.file.close()

@@ -54,11 +54,11 @@ async def read(exchange: Exchange, limit_mb: float, hold: Callable[[int], None])
         async for chunk in chunks(exchange, "max_body_mb", limit_mb):
             hold(len(chunk))
             parts.append(chunk)
-    return b"".join(parts)
+    return await exchange.compute(b"".join, parts)
 
 
 async def decompress(
-    body: bytes, encoding: str, limit_mb: float, hold: Callable[[int], None]
+    exchange: Exchange, body: bytes, encoding: str, limit_mb: float, hold: Callable[[int], None]
 ) -> bytes:
     """A megabyte at a time, so that neither memory nor other callers suffer from a large one."""
     if (name := encoding.strip().lower()) in ("", "identity"):
@@ -77,4 +77,4 @@ async def decompress(
             hold(len(part))
             parts.append(part)
             await asyncio.sleep(0)
-    return b"".join(parts)
+    return await exchange.compute(b"".join, parts)

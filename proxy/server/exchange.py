@@ -1,8 +1,10 @@
 """One caller's request in flight, and the only way to answer it."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import TypeVar
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -12,6 +14,8 @@ from proxy.core.errors import ApiError
 from proxy.core.failures import Failure
 
 Headers = CIMultiDict[str]
+T = TypeVar("T")
+_LARGE = 2 << 20
 
 
 class CallerLeft(Exception):
@@ -38,6 +42,10 @@ class Exchange:
         self.notes: list[str] = []
         #: Credentials, to be kept out of everything that is written down.
         self.secrets: list[str] = []
+
+    async def compute(self, work: Callable[..., T], *arguments: object) -> T:
+        """Work on a large request goes to a thread, so that other callers' streams keep moving."""
+        return await asyncio.to_thread(work, *arguments) if self.held > _LARGE else work(*arguments)
 
     def abort(self, error: ApiError) -> None:
         """End the exchange from outside, whatever it is waiting for."""

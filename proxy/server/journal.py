@@ -1,5 +1,6 @@
 """Write down thoughts and turns, less credentials and whatever the config redacts."""
 
+import asyncio
 from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
@@ -15,6 +16,7 @@ from proxy.server.exchange import Exchange
 from proxy.thoughts.write import LogFile, logger
 
 _REMIND_SECONDS = 60
+_BATCH_SECONDS = 0.05
 
 
 class Observer(Protocol):
@@ -37,6 +39,7 @@ class Journal:
         self._log = logger(self.file)
         self._report = report
         self._observer = observer
+        self._waiting: list[tuple[Exchange, Json, None, Config, float]] | None = None
         self._reported: dict[str, float] = {}
 
     def thought(self, exchange: Exchange, thought: Thought, config: Config) -> None:
@@ -47,6 +50,24 @@ class Journal:
     def turn(
         self, exchange: Exchange, facts: Json, failure: Failure | None, config: Config
     ) -> None:
+        total = (monotonic() - exchange.began) * 1000
+        if facts["usage"] is None and not failure and not exchange.notes:
+            # Nothing was read and nothing went wrong. A burst of such lines costs less in a batch.
+            if self._waiting is not None:
+                self._waiting.append((exchange, facts, None, config, total))
+                return
+            self._waiting = []
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+        self._turn(exchange, facts, failure, config, total)
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting or [], None
+        for entry in waiting:
+            self._turn(*entry)
+
+    def _turn(
+        self, exchange: Exchange, facts: Json, failure: Failure | None, config: Config, total: float
+    ) -> None:
         error = None
         if failure:
             given = failure.error()
@@ -54,7 +75,6 @@ class Journal:
                 _clean(str(given[key]), exchange, config) for key in ("type", "message")
             )
             error = {"status": failure.status, "type": kind[:80], "message": message[:1000]}
-        total = (monotonic() - exchange.began) * 1000
         hidden = inside = 0.0
         for round_ in facts["round_details"]:
             inside += round_["ms"]

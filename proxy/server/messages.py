@@ -1,12 +1,10 @@
 """A request to `/v1/messages` or `count_tokens`: read it, plan it, run it, store and log it."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from proxy.config import Config
 from proxy.config.schema import MB
@@ -29,7 +27,6 @@ from proxy.server.traffic import Traffic
 from proxy.server.upstream import Call, Upstreams
 from proxy.store import Store, StoreError
 
-T = TypeVar("T")
 _UPSTREAM_ERROR = b'{"error":{"type":"upstream_error","message":"relayed unread"}}'
 
 
@@ -116,8 +113,8 @@ class Messages:
             try:
                 data = self._wire
                 if encoding := exchange.request.headers.get("Content-Encoding"):
-                    data = await body.decompress(data, encoding, config.max_body_mb, hold)
-                self._request = await self._compute(partial(Request, data))
+                    data = await body.decompress(exchange, data, encoding, config.max_body_mb, hold)
+                self._request = await exchange.compute(Request, data)
             except ApiError as error:
                 raise _Unreadable(error) from None
             model = credentials.scrub(self._request.model, exchange.secrets)
@@ -136,14 +133,10 @@ class Messages:
         )
         steps, stored = prepare(request, wish, exchange.notes), None
         while True:
-            step = await self._compute(partial(advance, steps, stored))
+            step = await exchange.compute(advance, steps, stored)
             if isinstance(step, Plan):
                 return step
             stored = await self._look_up(step)
-
-    async def _compute(self, work: Callable[[], T]) -> T:
-        """Work on a large request goes to a thread, so that other callers' streams keep moving."""
-        return await asyncio.to_thread(work) if self._exchange.held > 2 * MB else work()
 
     async def _look_up(self, keys: list[bytes]) -> Stored:
         try:

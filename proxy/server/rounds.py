@@ -77,7 +77,7 @@ class Rounds:
 
     async def _round(self, verbatim: bytes | None) -> None:
         turn, exchange = self._turn, self._exchange
-        body = turn.begin()
+        body = await exchange.compute(turn.begin)
         round_, began = turn.rounds[-1], monotonic()
         exchange.moved = began
         try:

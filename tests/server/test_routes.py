@@ -50,7 +50,7 @@ async def proxy(start, upstream):
 async def test_what_a_request_gets(proxy, upstream, prefix, headers, fields, expected):
     headers |= {"x-think-conversation": "order 7"}
     answer = await post(proxy.url + prefix, request("Hi", **fields), headers)
-    (line,) = proxy.log("turn")
+    (line,) = await until(lambda: proxy.log("turn"))
     assert f"{line['route']} {line['mode']} {line['policy']}" == expected
     said = [answer.headers[f"x-think-{name}"] for name in ("mode", "policy", "id")]
     assert said == [line["mode"], line["policy"], line["id"]]
