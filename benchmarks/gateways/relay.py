@@ -26,7 +26,9 @@ def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in HOP_BY_HOP])
 
 
-async def serve(port: int, upstream: str, rewrite: Callable[[bytes], bytes] | None, tuned: bool) -> None:
+async def serve(
+    port: int, upstream: str, rewrite: Callable[[bytes], bytes] | None, tuned: bool
+) -> None:
     buffers: dict[str, Any] = {"read_bufsize": 1 << 16} if tuned else {}
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
@@ -64,10 +66,17 @@ async def serve(port: int, upstream: str, rewrite: Callable[[bytes], bytes] | No
             await response.write_eof()
             return response
 
-    options = {"handler_cancellation": True, "auto_decompress": False, "access_log": None, **buffers}
+    options = {
+        "handler_cancellation": True,
+        "auto_decompress": False,
+        "access_log": None,
+        **buffers,
+    }
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", handle)
-    runner = web.ServerRunner(web.Server(handle, **options)) if tuned else web.AppRunner(app, **options)
+    runner = (
+        web.ServerRunner(web.Server(handle, **options)) if tuned else web.AppRunner(app, **options)
+    )
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
     await asyncio.Event().wait()

@@ -34,7 +34,8 @@ def report(figures: Figures, setting: str) -> str:
         "judged with 1 caller."
     )
     head = ("", "target", "measured", f"{figures.size.callers} callers", "result")
-    return "\n\n".join([*parts, _table(head, targets.rows(figures))])
+    parts += [_table(head, targets.rows(figures)), "### The same limits against the tuned relays"]
+    return "\n\n".join([*parts, _table(head, targets.stricter_rows(figures))])
 
 
 def _timed(figures: Figures, load: str) -> str:
