@@ -1,0 +1,32 @@
+"""What a release stored must open in every later one. Add cases here, and never change one.
+
+The files in formats/ are as format version 1 wrote them, with expiry set far ahead.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from tests.support.chat import post, request
+from tests.support.proxies import ROOT, cli
+from tests.support.replies import reply
+
+STORED = ROOT / "tests/formats"
+
+
+async def test_a_version_1_store_restores(start, upstream, tmp_path):
+    (state := tmp_path / "state").mkdir()
+    with closing(sqlite3.connect(state / "turns.db")) as db:
+        db.executescript((STORED / "store-1.sql").read_text())
+    proxy = await start()
+    upstream.model = lambda _: reply("Bye.")
+    for case in json.loads((STORED / "requests-1.json").read_text()):
+        await post(proxy.url, request(**case["request"]), {"x-think-policy": "none"})
+        assert upstream.bodies[-1]["messages"] == case["sent"]["messages"]
+        assert upstream.bodies[-1].get("thread") == case["sent"].get("thread")
+
+
+def test_a_version_1_log_reads(tmp_path):
+    (tmp_path / "thoughts.jsonl").write_bytes((STORED / "thoughts-1.jsonl").read_bytes())
+    shown = cli("tail", "--state-dir", tmp_path).stdout
+    assert all(f"thought {n}" in shown for n in range(1, 6)) and "lookup" in shown
