@@ -3,8 +3,9 @@
 from proxy.core import sse
 from proxy.core.codec import Json
 from proxy.core.inject import Injection
+from proxy.core.replay import block_frames
 from proxy.core.reply import Reply
-from proxy.core.rounds import Block, Round, block_frames, content_of, is_think
+from proxy.core.rounds import Block, Round, content_of, is_think
 from proxy.core.sse import BrokenStream, Frame
 
 
