@@ -139,15 +139,17 @@ async def test_compaction(claude, upstream):
     conversation.check_restored(before + summary, upstream.seen[: len(before)] + side)
     claude.check(before + kept + summary)
 
-    # The kept reply has lost what its key and its signatures rested on. Later ones have not.
+    # The kept reply has lost what came before it, so only a signature can still find its rounds.
     after = claude.will([THINK], ["Still two."], [THINK], ["Goodbye."])
     assert await claude.say("And now?", "--continue") == "Still two."
     assert await claude.say("Thanks", "--continue") == "Goodbye."
     assert len(upstream.refusals) == claude.mode.signed, upstream.refusals
     assert claude.proxy.notes() == ["thinking_dropped"] * claude.mode.signed
-    later = [
-        {"messages": messages[[m["role"] for m in messages].index("assistant") + 1 :]}
-        for messages in (body["messages"] for body in upstream.seen[-len(after) :])
-    ]
+    rounds = len(kept) if claude.mode.signed and claude.mode.expected == "tool" else 1
+    later = []
+    for body in upstream.seen[-len(after) :]:
+        said = [n for n, message in enumerate(body["messages"]) if message["role"] == "assistant"]
+        assert "Two files." in str(body["messages"][said[rounds - 1]])
+        later.append({"messages": body["messages"][said[rounds - 1] + 1 :]})
     conversation.check_restored(after, later)
     conversation.check_invisible(after, claude.printed)
