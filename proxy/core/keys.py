@@ -1,8 +1,8 @@
 """The keys under which a reply's hidden rounds are stored, and found again in a later history.
 
 A reply whose first call has a random id is keyed by that call alone. Any other reply is keyed by
-a chain: the last such call (or else the system prompt, the user's id and the conversation's
-label), every message since, and the reply's own text. The credential is in every key.
+a chain: the last such call (or else the system prompt), every message since, the user's id, the
+conversation's label and the reply's own text. The credential is in every key.
 
 A chain may rest only on a call that the store saw made. One that an app pastes into every
 conversation, as an example, looks just as random and tells nobody apart.
@@ -45,13 +45,15 @@ class Chain(NamedTuple):
 
     link: bytes
     anchored: bool = False
+    #: Whose conversation the caller says it is. Unlike the system prompt, it outlasts an anchor.
+    who: bytes = b""
 
     def after(self, messages: list[Json]) -> "Chain":
         link = self.link
         for message in messages:
             blocks = as_blocks(skim(message.get("content")))
             link = digest(link, dumps(role(message)), *_substance(blocks, self.anchored))
-        return Chain(link, self.anchored)
+        return Chain(link, self.anchored, self.who)
 
 
 @dataclass(slots=True)
@@ -70,14 +72,14 @@ class Echo:
 class History:
     """The replies in a request, each with its keys. A thread's goes on from `start`."""
 
-    __slots__ = ("_label", "_request", "_root", "anchors", "chain", "echoes", "scope")
+    __slots__ = ("_request", "_root", "_who", "anchors", "chain", "echoes", "scope")
 
     def __init__(
         self, request: Request, scope: bytes, label: str | None = None, start: Chain | None = None
     ) -> None:
         self._request = request
-        self._label = label
-        self._root = start
+        self._who = dumps([request.table("metadata").get("user_id"), label])
+        self._root = start._replace(who=self._who) if start else None
         self.scope = scope
         self.echoes = _echoes(request, scope)
         self.link(() if start else None)
@@ -96,7 +98,7 @@ class History:
                 continue
             if anchor:
                 self.anchors.append(made_key(anchor))
-                chain, anchor = Chain(anchor, True), None
+                chain, anchor = Chain(anchor, True, self._who), None
             chain = (chain or self.root()).after(messages[since : echo.start if echo else None])
             if echo:
                 echo.keys, after = _chained_keys(self.scope, chain, echo.blocks)
@@ -119,8 +121,8 @@ class History:
                 for block in as_blocks(request.get("system") or None)
                 if not str(block.get("text")).startswith(_ATTRIBUTION)
             ]
-            who = dumps([request.table("metadata").get("user_id"), self._label])
-            self._root = Chain(digest(self.scope, b"root", who, *_substance(system, False)))
+            link = digest(self.scope, b"root", self._who, *_substance(system, False))
+            self._root = Chain(link, False, self._who)
         return self._root
 
     def opening(self) -> str:
@@ -133,7 +135,7 @@ class History:
 def reply_keys(scope: bytes, before: Chain, blocks: list[Json]) -> tuple[tuple[bytes, ...], Chain]:
     """A new reply's keys, and the chain with the reply on it."""
     if key := call_key(scope, blocks):
-        return (key,), Chain(key, True)
+        return (key,), Chain(key, True, before.who)
     return _chained_keys(scope, before, blocks)
 
 
@@ -149,9 +151,11 @@ def _chained_keys(
     for block in blocks:
         if block["type"] == "compaction" and block.get("content"):
             # The caller may drop all that came before a summary, and the model sees none of it.
-            before = Chain(digest(scope, b"compaction", dumps(block["content"])))
-    key = digest(before.link, b"reply", text, *map(_canonical_call, live_calls(blocks)[:1]))
-    chain = Chain(key, before.anchored)
+            before = Chain(digest(scope, b"compaction", dumps(block["content"])), False, before.who)
+    key = digest(
+        before.link, before.who, b"reply", text, *map(_canonical_call, live_calls(blocks)[:1])
+    )
+    chain = before._replace(link=key)
     # Replies with the same words still differ in their signatures and server calls, if any. A
     # signature is as good as a random id, so a reply that has one needs no chain.
     if unique := marks(blocks):

@@ -138,9 +138,7 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
 def _look_up(history: History) -> Generator[list[bytes], Stored, Mapping[bytes, bytes]]:
     """One batch, unless a chain rests on a call that was not made here and must be linked anew."""
     stored = yield history.keys() + history.anchors
-    if stored is None:
-        history.link(())
-    elif not all(anchor in stored for anchor in history.anchors):
+    if stored is not None and not all(anchor in stored for anchor in history.anchors):
         made = yield [made_key(echo.call) for echo in history.echoes if echo.call]
         history.link(made or ())
         stored = yield history.keys()
@@ -172,7 +170,7 @@ def _continue_thread(
     if tool_names(request):
         injection = replace(injection, has_tools=True)
     start = Chain(bytes.fromhex(record.chain[0]), record.chain[1])
-    history = History(request, wish.scope, start=start)
+    history = History(request, wish.scope, wish.label, start)
     answered, asked = _answered(request.messages, record.calls), request.get("thinking")
     threads.resume(request, record)
     structured = _is_structured(request)

@@ -105,17 +105,18 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
 
 
 def made(conversation: str) -> bytes:
-    """The record under a `made_key`. It only has to be there, and to go in a purge."""
-    return dumps({"conversation": conversation, "v": VERSION})
+    """The record under a `made_key`. It only has to be there, and to go with its conversation."""
+    return dumps({"made": digest(dumps(conversation)).hex(), "v": VERSION})
 
 
-def is_policy(data: bytes) -> bool:
-    return data.startswith(b'{"policy":')
+def is_shared(data: bytes) -> bool:
+    """Whether it holds nothing that anyone said, and newer records may rest on it."""
+    return data.startswith((b'{"policy":', b'{"made":'))
 
 
 def belongs_to(data: bytes, conversation: str) -> bool:
     """Reads only the first field, so it works on a record that is sealed or damaged."""
-    return data.startswith(b'{"conversation":%s,' % dumps(conversation))
+    return data.startswith((b'{"conversation":%s,' % dumps(conversation), made(conversation)))
 
 
 def thread_key(scope: bytes, message_id: str) -> bytes:

@@ -4,7 +4,17 @@ import json
 
 import pytest
 
-from tests.support.chat import LOOKUP, NEW_MODEL, Chat, outline, post, request, thoughts_in
+from proxy.store import StoreError
+from tests.support.chat import (
+    LOOKUP,
+    NEW_MODEL,
+    Chat,
+    outline,
+    post,
+    request,
+    results_for,
+    thoughts_in,
+)
 from tests.support.proxies import KEY
 from tests.support.replies import call, reply, text, think, thinking
 
@@ -234,3 +244,33 @@ async def test_count_tokens_gets_the_same_request(proxy, upstream):
     assert json.loads(answer.data)["input_tokens"] > 0
     assert upstream.seen[-1] == upstream.seen[-2] and thoughts_in(upstream.seen[-1]) == ["x"]
     assert len(proxy.log("turn")) == 2
+
+
+@pytest.mark.parametrize("opening", [call(), {"type": "compaction", "content": "So far."}])
+async def test_a_shared_opening_does_not_join_customers(proxy, upstream, opening):
+    upstream.will(reply(opening), reply("Ready."))
+    shared = Chat(proxy.url)
+    await shared.say("Warm up")
+    await shared.say(results_for([opening]) or "Go on")
+    chats = {name: Chat(proxy.url, metadata={"user_id": name}) for name in ("first", "second")}
+    for name, chat in chats.items():
+        chat.messages = list(shared.messages)
+        upstream.will(reply(think(name)), reply("Which trip?"))
+        await chat.say("Cancel my trip")
+    for name, chat in chats.items():
+        await chat.say("The next one")
+        assert thoughts_in(upstream.seen[-1]) == [name]
+
+
+async def test_one_failed_read_loses_nothing_for_later(proxy, upstream, monkeypatch):
+    async def failing(_keys):
+        raise StoreError("down")
+
+    upstream.will(reply(call()), reply(think("kept")), reply("Found it."))
+    chat = Chat(proxy.url)
+    await chat.say("Hi")
+    with monkeypatch.context() as patch:
+        patch.setattr(proxy.inside.services.store, "get", failing)
+        await chat.answer_calls()
+    await chat.say("Thanks")
+    assert proxy.notes(1) == ["store_read_failed"] and thoughts_in(upstream.seen[-1]) == ["kept"]
