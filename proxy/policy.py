@@ -107,7 +107,8 @@ class Policies:
             return BARE
         if (path := self.paths().get(name)) is None:
             valid = choices(name[:80], [*self._paths, BARE.name])
-            raise UnknownPolicy(f"there is no policy {name[:80]!r}. {valid}")
+            hint = "" if self.folder else " For your own, name their folder with --policies."
+            raise UnknownPolicy(f"there is no policy {name[:80]!r}. {valid}{hint}")
         known = self._loaded.get(name)
         now = None if path is self._bundled.get(name) else stamp(path) or (0, 0, 0)
         if known and known[0] == now:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from proxy.cli import options
 from proxy.config import Config
 from proxy.core.errors import UserError
-from proxy.core.text import printable
+from proxy.core.text import count, printable
 from proxy.policy import Policies
 from proxy.server.settings import check_routes
 from proxy.store import StoreError, open_store
@@ -35,7 +35,7 @@ def main(args: Namespace) -> int:
         print(
             f"route {route.name}: think {route.think}, policy {route.policy}, to {route.upstream}"
         )
-    print(f"ok: {len(config.routes)} route(s), {len(policies.paths())} policies")
+    print(f"ok: {count(len(config.routes), 'route')}, {len(policies.paths())} policies")
     return 0
 
 

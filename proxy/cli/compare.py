@@ -15,11 +15,12 @@ from proxy.cli import options, process
 from proxy.config import Config
 from proxy.core import routes
 from proxy.core.errors import ApiError, UserError
+from proxy.core.text import count, one_line
 from proxy.evals import arms, command, plot, show, summary, tasks
 from proxy.evals.arms import Arm, Job
 from proxy.evals.folder import Folder, opened
 from proxy.evals.outcome import Result
-from proxy.evals.report import Trial, count, score
+from proxy.evals.report import Trial, score
 from proxy.evals.runner import Runner, Terms
 from proxy.policy import Policies
 
@@ -56,6 +57,10 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     words = args.command[args.command[:1] == ["--"] :]
     command.check(words)
+    if words == args.command and (late := [word for word in words if word.startswith("--")]):
+        raise UserError(f"{late[0]} follows the command. Put compare's flags first, then -- CMD….")
+    if args.arm and args.policy:
+        raise UserError(f"--policy is for the default arms. Write --arm tool:{args.policy}.")
     config = options.load(args)
     try:
         route = routes.named(config.routes, args.route)
@@ -142,7 +147,7 @@ def _report(folder: Folder, chosen: Sequence[Arm], jobs: Sequence[Job], as_json:
     elif scored:
         lines = [f"Warning: {warning}" for warning in warnings]
         lines.append(f"Spent {folder.spent:,} tokens in all. Plot: {folder.path / 'passk.svg'}")
-        notes = "\n".join(map(show.label, lines))
+        notes = "\n".join(map(one_line, lines))
         print(show.as_table(report), summary.cost_table(costs), notes, sep="\n\n", flush=True)
 
 

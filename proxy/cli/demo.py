@@ -11,6 +11,7 @@ from pathlib import Path
 
 from proxy import config
 from proxy.cli import process
+from proxy.core.text import count
 from proxy.demo import script
 from proxy.demo.app import converse
 from proxy.demo.upstream import scripted
@@ -79,7 +80,9 @@ async def _show(url: str, state_dir: Path) -> None:
 def _in_words(record: Record) -> str:
     if isinstance(record, Thought):
         return f"Thought: {record.thought}"
-    return f"({record.rounds} upstream call(s), {record.restored} thought(s) restored)"
+    return (
+        f"({count(record.rounds, 'upstream call')}, {count(record.restored, 'thought')} restored)"
+    )
 
 
 def _row(left: list[str], right: list[str], width: int) -> None:

@@ -11,6 +11,7 @@ from proxy.config.schema import SQLITE
 from proxy.core import records
 from proxy.core.codec import Json
 from proxy.core.errors import UserError
+from proxy.core.text import count
 from proxy.store import StoreError, open_store
 from proxy.store.interface import Doomed
 from proxy.thoughts.purge import purge
@@ -38,12 +39,12 @@ def main(args: Namespace) -> int:
         return (not wanted or line.get("conversation") == wanted) and _written(line) < cutoff
 
     def in_store(record: bytes, written: float) -> bool:
-        if written >= cutoff or records.is_policy(record):
+        if written >= cutoff or (args.older_than and records.is_shared(record)):
             return False
         return not wanted or records.belongs_to(record, wanted)
 
-    print(f"Deleted {purge(config.state_dir, in_log)} line(s) from the log.", flush=True)
-    print(f"Deleted {asyncio.run(_purge_store(config, in_store))} record(s) from the store.")
+    print(f"Deleted {count(purge(config.state_dir, in_log), 'line')} from the log.", flush=True)
+    print(f"Deleted {count(asyncio.run(_purge_store(config, in_store)), 'record')} from the store.")
     return 0
 
 

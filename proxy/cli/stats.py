@@ -9,13 +9,12 @@ from io import TextIOWrapper
 from typing import Any
 
 from proxy.cli import options
+from proxy.core.text import cells, one_line
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log
 from proxy.thoughts.records import Turn
-from proxy.thoughts.render import one_line
 from proxy.thoughts.summary import summarise
 from proxy.thoughts.times import parse_moment
-from proxy.thoughts.wrap import cells
 
 _NAMES = ("route", "policy", "model", "mode")
 #: A figure's key, the two lines of its heading, and its format.

@@ -9,11 +9,12 @@ from io import TextIOWrapper
 
 from proxy.cli import options
 from proxy.core.errors import UserError
+from proxy.core.text import one_line
 from proxy.thoughts.follow import follow
 from proxy.thoughts.pick import Picker
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log
-from proxy.thoughts.render import Renderer, json_line, one_line
+from proxy.thoughts.render import Renderer, json_line
 from proxy.thoughts.times import parse_moment
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from unicodedata import category, east_asian_width
 
 # C0 and C1 controls except tab and newline, line separators, bidi overrides, lone surrogates.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,3 +21,20 @@ def decode(data: bytes) -> str:
 def printable(text: str) -> str:
     """Spell out every character that a terminal would obey instead of showing."""
     return UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """A name that can neither act on a terminal nor pass for a line of its own."""
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def cells(text: str) -> int:
+    """The number of terminal cells that the text takes."""
+    if text.isascii():
+        return len(text)
+    shown = (char for char in text if category(char) not in ("Mn", "Me", "Cf"))
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in shown)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

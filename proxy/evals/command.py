@@ -30,10 +30,18 @@ def check(command: Sequence[str]) -> None:
             f"cannot run {command[0]!r}: no such program, or it is not executable. "
             "Give the program and each argument as a word of its own."
         )
-    shell = False
-    for flag, script in pairwise(command):
-        shell = shell or bool(_SHELL.fullmatch(flag))
-        if shell and re.fullmatch(r"-[a-z]*c[a-z]*", flag) and SLOT in script:
+    shell = script_next = False
+    for before, word in pairwise(command):
+        shell = shell or bool(_SHELL.fullmatch(before))
+        script_next = script_next or (shell and bool(re.fullmatch(r"-[a-z]*c[a-z]*", before)))
+        if (
+            not script_next
+            or word.startswith(("-", "+"))
+            or re.fullmatch(r"[-+][a-z]*[oO]", before)
+        ):
+            continue  # an option of the shell's, or its value
+        shell = script_next = False
+        if SLOT in word:
             raise UserError(
                 "{task} stands in a shell's script, where a task's text would run as code. "
                 """Pass it as an argument: sh -c 'agent "$1"' sh {task}"""

@@ -56,6 +56,8 @@ class Folder:
         """Refuse to add trials that would not be comparable with those that count already."""
         counted = [result for result in self.results if result.success is not None]
         before = self._setup() if counted else setup
+        if (self.path / "setup.json").exists() and "command" not in self._setup():
+            raise UserError(f"{self.path} has a setup.json that is not compare's. {_ELSEWHERE}")
         for key, value in setup.items():
             if before.get(key, value) != value:
                 raise UserError(

@@ -57,6 +57,11 @@ def judge(status: int | None, turns: Sequence[Json]) -> tuple[Outcome, str | Non
         return "upstream_error", f"{error['status']} {error['type']}: {error['message']}"
     if status is None:
         return "failure", "timed out"
+    last = turns[-1]
+    if status > 0 and last["error"] and last["error"]["status"] == _CALLER_LEFT:
+        if last["hidden_rounds"]:  # the arm's own rounds may be what took too long
+            return "failure", "the command gave up waiting while the model thought"
+        return "upstream_error", "the command gave up waiting for the upstream"
     return "failure", f"exit status {status}" if status > 0 else f"killed by signal {-status}"
 
 

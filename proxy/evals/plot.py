@@ -5,8 +5,8 @@ from html import escape
 from pathlib import Path
 
 from proxy.core.errors import UserError
+from proxy.core.text import cells, one_line
 from proxy.evals.report import Report
-from proxy.evals.show import label, width
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -60,7 +60,7 @@ def as_svg(report: Report) -> str:
             parts.append(f'<path d="M{at} {y(e.low):.1f}V{y(e.high):.1f}" stroke-opacity="0.45"/>')
             parts.append(f'<circle cx="{at}" cy="{y(e.value):.1f}" r="3"/>')
         parts += ["</g>", _text(right + 50, row + 4, arm.name)]
-    wide = right + 70 + 8 * max((width(label(arm.name)) for arm in arms), default=0)
+    wide = right + 70 + 8 * max((cells(one_line(arm.name)) for arm in arms), default=0)
     high = max(bottom + 56, _TOP + 22 * len(arms))
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{wide}" height="{high}" '
@@ -71,5 +71,5 @@ def as_svg(report: Report) -> str:
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", size: int = 13) -> str:
-    safe = escape(re.sub("[\ufffe\uffff]", "\ufffd", label(text)))  # XML forbids those two.
+    safe = escape(re.sub("[\ufffe\uffff]", "\ufffd", one_line(text)))  # XML forbids those two.
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" font-size="{size}">{safe}</text>'

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, median_low
 
+from proxy.core.text import count
 from proxy.evals.passk import interval, paired_interval, pass_k
 
 ALPHA = 0.05
@@ -79,10 +80,6 @@ def score(trials: Iterable[Trial]) -> Report:
     notes = [note for arm in arms for note in _arm_notes(arm, groups[arm.name])]
     notes += [note for a, b in pairs for note in _pair_notes(a.name, b.name, tallies)]
     return Report(arms, comparisons, notes)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _tally(trials: list[Trial]) -> Tally:

@@ -1,11 +1,10 @@
 """A report as text for people, and as JSON for programs."""
 
 import json
-import unicodedata
 from dataclasses import asdict
 
-from proxy.core.text import printable
-from proxy.evals.report import ALPHA, Arm, Comparison, Estimate, Report, count
+from proxy.core.text import cells, count, one_line
+from proxy.evals.report import ALPHA, Arm, Comparison, Estimate, Report
 
 FORMAT_VERSION = 1
 
@@ -30,29 +29,18 @@ def as_table(report: Report) -> str:
     lines = grid(rows)
     for pair in report.comparisons:
         title = f"{pair.arm} minus {pair.baseline}, over {count(pair.tasks, 'shared task')}"
-        cells = [[f"  pass^{e.k}", _cell(e, pair.tasks, "+")] for e in pair.differences]
-        lines += ["", label(title), *grid(cells), f"  {label(_verdict(pair))}"]
+        rows = [[f"  pass^{e.k}", _cell(e, pair.tasks, "+")] for e in pair.differences]
+        lines += ["", one_line(title), *grid(rows), f"  {one_line(_verdict(pair))}"]
     lines += ["", "Brackets hold 95% confidence intervals over tasks."]
-    return "\n".join(lines + [f"Note: {label(note)}" for note in report.notes])
-
-
-def label(text: str) -> str:
-    """A user's text on one line, with nothing that a terminal would obey."""
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
-
-
-def width(text: str) -> int:
-    """The number of terminal cells that the text takes."""
-    spacing = (char for char in text if not unicodedata.combining(char))
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)
+    return "\n".join(lines + [f"Note: {one_line(note)}" for note in report.notes])
 
 
 def grid(rows: list[list[str]]) -> list[str]:
     """Lines of left-aligned columns."""
-    rows = [[label(cell) for cell in row] for row in rows]
-    sizes = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    rows = [[one_line(cell) for cell in row] for row in rows]
+    sizes = [max(map(cells, column)) for column in zip(*rows, strict=True)]
     return [
-        "   ".join(c + " " * (size - width(c)) for c, size in zip(row, sizes, strict=True)).rstrip()
+        "   ".join(c + " " * (size - cells(c)) for c, size in zip(row, sizes, strict=True)).rstrip()
         for row in rows
     ]
 

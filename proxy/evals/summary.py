@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from proxy.core.text import count, one_line
 from proxy.evals.outcome import Result
-from proxy.evals.report import count
-from proxy.evals.show import grid, label
+from proxy.evals.show import grid
 
 #: Notes that mean that an arm is not what its name says, or that something held it back.
 _TELLING = (
@@ -85,7 +85,7 @@ def progress(result: Result) -> str:
     task = result.task if len(result.task) <= 40 else result.task[:39] + "…"
     line = f"{result.outcome:7}  {result.arm} #{result.trial}  {task}"
     line += f"  ({result.tokens:,} tokens, {result.seconds:.1f} s)"
-    return label(line if result.success else f"{line}  {result.output}: {result.reason}")
+    return one_line(line if result.success else f"{line}  {result.output}: {result.reason}")
 
 
 def _ratio(total: float, among: int) -> float | None:

@@ -39,7 +39,7 @@ class Journal:
         self._log = logger(self.file)
         self._report = report
         self._observer = observer
-        self._waiting: list[tuple[Exchange, Json, None, Config, float]] | None = None
+        self._waiting: list[tuple[Exchange, Json, Config, float]] | None = None
         self._reported: dict[str, float] = {}
 
     def thought(self, exchange: Exchange, thought: Thought, config: Config) -> None:
@@ -54,7 +54,7 @@ class Journal:
         if facts["usage"] is None and not failure and not exchange.notes:
             # Nothing was read and nothing went wrong. A burst of such lines costs less in a batch.
             if self._waiting is not None:
-                self._waiting.append((exchange, facts, None, config, total))
+                self._waiting.append((exchange, facts, config, total))
                 return
             self._waiting = []
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
@@ -62,8 +62,8 @@ class Journal:
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting or [], None
-        for entry in waiting:
-            self._turn(*entry)
+        for exchange, facts, config, total in waiting:
+            self._turn(exchange, facts, None, config, total)
 
     def _turn(
         self, exchange: Exchange, facts: Json, failure: Failure | None, config: Config, total: float

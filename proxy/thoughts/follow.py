@@ -25,6 +25,8 @@ def follow(
             else:
                 log.close()
                 log = newer
+                if not log.holds(position):  # a new file may get its inode and outgrow it
+                    position = Position(position.after)
     finally:
         log.close()
         newer.close()

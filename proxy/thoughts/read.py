@@ -75,6 +75,11 @@ class Log:
         """Just past the last whole line."""
         return next((block.end for block in self.backwards()), Position())
 
+    def holds(self, position: Position) -> bool:
+        """False once the position's file has been deleted or emptied."""
+        with self._file(bisect_right(self._rotated, position.after)) as (_, top, size):
+            return top.inode == position.inode and position.offset <= size
+
     def forwards(self, start: Position) -> Iterator[Block]:
         first = bisect_right(self._rotated, start.after)
         for index in range(first, len(self._rotated) + 1):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Self, TextIO
 from zlib import crc32
 
-from proxy.core.text import printable
+from proxy.core.text import one_line, printable
 from proxy.thoughts.records import Record, Thought, Turn
 from proxy.thoughts.wrap import wrap
 
@@ -65,11 +65,6 @@ class Renderer:
 
     def _paint(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self._colour and style and text else text
-
-
-def one_line(text: str) -> str:
-    """A name that can neither act on a terminal nor pass for a line of its own."""
-    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def json_line(line: bytes) -> str:

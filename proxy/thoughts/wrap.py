@@ -1,16 +1,10 @@
 """Wrap text by terminal cells. `textwrap` counts characters, and so overruns on CJK and emoji."""
 
 import re
-from unicodedata import category, east_asian_width
+
+from proxy.core.text import cells
 
 _LEAD = re.compile(r" *(?:(?:[-*•]|[0-9]{1,3}[.)]) +)?")
-
-
-def cells(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    shown = (char for char in text if category(char) not in ("Mn", "Me", "Cf"))
-    return sum(2 if east_asian_width(char) in "WF" else 1 for char in shown)
 
 
 def wrap(text: str, width: int) -> list[str]:

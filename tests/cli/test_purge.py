@@ -7,7 +7,7 @@ import pytest
 from tests.support.chat import Chat, outline
 from tests.support.proxies import cli
 from tests.support.redis import redis_server
-from tests.support.replies import reply, think
+from tests.support.replies import call, reply, think
 
 
 @pytest.mark.parametrize("by", ["conversation", "age"])
@@ -25,7 +25,7 @@ async def test_purge_empties_log_and_store_while_the_proxy_runs(
             await chats[name].say(name)
         which = ["--conversation", "first"] if by == "conversation" else ["--older-than", moment]
         done = cli("purge", "--state-dir", proxy.state_dir, "--store", url, *which)
-        assert "2 line(s)" in done.stdout and "1 record(s)" in done.stdout
+        assert "2 lines" in done.stdout and "1 record " in done.stdout
         assert not any(b"<first>" in path.read_bytes() for path in proxy.state_dir.iterdir())
         for name, chat in chats.items():
             upstream.will(reply("Bye."))
@@ -37,3 +37,14 @@ async def test_purge_empties_log_and_store_while_the_proxy_runs(
 def test_purge_needs_to_be_told_what(tmp_path):
     for arguments in ([], ["--conversation", ""], ["--older-than", "soon"]):
         assert cli("purge", "--state-dir", tmp_path, *arguments).returncode == 2
+
+
+async def test_a_newer_thought_outlives_a_purge_of_the_call_before_it(proxy, upstream):
+    upstream.will(reply(call()), reply(think("newer")), reply("Found it."), reply("Bye."))
+    chat = Chat(proxy.url)
+    await chat.say("Hi")
+    moment = datetime.now(UTC).isoformat()
+    await chat.answer_calls()
+    assert "1 line " in cli("purge", "--state-dir", proxy.state_dir, "--older-than", moment).stdout
+    await chat.say("Thanks")
+    assert ["think: newer"] in outline(upstream.seen[-1])

@@ -10,6 +10,7 @@ from proxy.evals import arms, summary, tasks
 from proxy.evals.folder import opened
 from proxy.evals.outcome import Result, judge
 from proxy.policy import Policies
+from tests.support.proxies import cli
 
 
 def result(**fields):
@@ -106,6 +107,8 @@ def turn(status=None, message="", after=()):
         (1, [turn(400, "no such field")], "upstream_error"),
         (1, [turn(422, "the model kept thinking")], "failure"),
         (None, [turn(499)], "failure"),
+        (1, [turn(), turn(499) | {"hidden_rounds": 0}], "upstream_error"),
+        (1, [turn(499) | {"hidden_rounds": 2}], "failure"),
         (None, [turn(529), turn(499)], "upstream_error"),
         (-11, [turn()], "failure"),
     ],
@@ -139,3 +142,22 @@ def test_a_file_that_compare_did_not_write_is_left_alone(tmp_path, data):
     with pytest.raises(UserError, match="line 1: not a result of compare"), opened(tmp_path):
         pass
     assert (tmp_path / "results.jsonl").read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--", "sh", "-c", "--", "echo {task}"], "shell's script"),
+        (["--", "bash", "-c", "-o", "pipefail", "echo {task}"], "shell's script"),
+        (["echo", "{task}", "--budget", "200"], "--budget follows the command"),
+        (["--arm", "tool", "--policy", "airline", "--", "echo", "{task}"], "--arm tool:airline"),
+        (["--", "echo", "{task}"], "setup.json that is not compare's"),
+    ],
+)
+def test_a_command_line_that_would_mislead_is_refused(tmp_path, words, said):
+    (tmp_path / "tasks.txt").write_text("one")
+    (tmp_path / "setup.json").write_text('{"mine": 1}')
+    places = ["--out", tmp_path, "--state-dir", tmp_path, "--upstream", "http://127.0.0.1:1"]
+    done = cli("compare", "--tasks", tmp_path / "tasks.txt", *places, *words)
+    assert done.returncode == 2 and said in done.stderr
+    assert (tmp_path / "setup.json").read_text() == '{"mine": 1}'

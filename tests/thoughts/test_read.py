@@ -159,3 +159,17 @@ def test_since_stops_early_but_allows_for_lines_a_little_out_of_order(tmp_path: 
         blocks = list(query.blocks(log))
     assert [record.id for block in blocks for *_, record in query.records(block)] == ["wanted"]
     assert ids(blocks).count("old") < 200
+
+
+def test_following_starts_over_in_a_file_that_was_emptied(tmp_path: Path) -> None:
+    append(tmp_path, thought("", "a"))
+    steps = [
+        lambda: log_files(tmp_path)[-1].write_bytes(b""),
+        lambda: append(tmp_path, thought("longer than what was there" * 20, "b")),
+    ]
+    seen = []
+    blocks = follow(Log(tmp_path), Position(), lambda: steps.pop(0)())
+    with closing(blocks), pytest.raises(IndexError):
+        for block in blocks:
+            seen += ids([block])
+    assert seen == ["a", "b"]
