@@ -1,6 +1,7 @@
 """What every process that serves has in common."""
 
 import asyncio
+import ctypes
 import gc
 import resource
 import signal
@@ -13,6 +14,8 @@ from proxy.config import Config
 from proxy.core.errors import UserError
 from proxy.core.text import printable
 from proxy.server.journal import Observer
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def say(message: str) -> None:
@@ -41,6 +44,10 @@ def tune() -> None:
     # Requests make many short-lived containers and few cycles: collect less, and less often.
     gc.freeze()
     gc.set_threshold(10_000)
+    # glibc gives a large body's memory back after each request, and faults it in for the next.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def on_stop(hurry: Callable[[], None]) -> asyncio.Event:
