@@ -104,7 +104,11 @@ def _command(name: str, port: int, upstream: str, folder: Path) -> list[object]:
         case "off" | "on":
             flags = ["--think", "off"] if name == "off" else []
             flags += ["--upstream", upstream, "--state-dir", str(folder / "state")]
-            return _module("proxy", "serve", "--port", port, "--admin-port", 0, *flags)
+            report = os.environ.get("BENCH_PHASES") if name == "on" else None
+            program = (
+                ("benchmarks.gateways.phases", Path(report).absolute()) if report else ("proxy",)
+            )
+            return _module(*program, "serve", "--port", port, "--admin-port", 0, *flags)
         case "nginx":
             config = folder / "nginx.conf"
             config.write_text(_NGINX_CONFIG % (upstream.removeprefix("http://"), port))
