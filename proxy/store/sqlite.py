@@ -60,7 +60,7 @@ class _Lane:
         # Only a new file is opened by hand: closing a descriptor drops SQLite's locks on it.
         with suppress(FileExistsError):
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        db = self._db = sqlite3.connect(self._path, self._timeout)
+        db = self._db = sqlite3.connect(self._path, timeout=self._timeout)
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > VERSION:
             raise sqlite3.Error(f"its format is version {version}, from a later release")
