@@ -50,6 +50,11 @@ def live_calls(blocks: list[Json]) -> list[Json]:
     return calls
 
 
+def call_names(blocks: list[Json]) -> dict[str, str]:
+    """The names of the live calls, by id and in order."""
+    return {str(call.get("id")): str(call.get("name")) for call in live_calls(blocks)}
+
+
 def identity(block: Json) -> str:
     """What tells a block other than text from its neighbours, however a client echoes it."""
     if own := block.get("id"):

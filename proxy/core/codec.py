@@ -41,6 +41,13 @@ def loads(data: bytes | str | Raw) -> Any:
         return json.loads(text, parse_float=_float, parse_constant=_decode)
 
 
+def loads_or_none(data: bytes | str) -> Any:
+    try:
+        return loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
 def _float(text: str) -> float | Raw:
     return number if math.isfinite(number := float(text)) else Raw(text)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from proxy.core import sse
-from proxy.core.codec import Json, dumps, loads
+from proxy.core.codec import Json, dumps, loads_or_none
 from proxy.core.errors import ApiError
 
 _EVENT_STATUS = {
@@ -53,7 +53,7 @@ class Failure:
 
     def error(self) -> Json:
         """The `error` object of the body, or one that stands for a body in another shape."""
-        body = self._json()
+        body = loads_or_none(self.body)
         if isinstance(body, dict) and isinstance(error := body.get("error"), dict):
             return {"type": "api_error", "message": "", **error}
         text = self.body[:300].decode("utf-8", "replace")
@@ -62,7 +62,7 @@ class Failure:
     def as_event(self) -> bytes:
         if self.event:
             return self.event
-        body = self._json()
+        body = loads_or_none(self.body)
         rest = body if isinstance(body, dict) else {}
         return sse.encode({**rest, "type": "error", "error": self.error()})
 
@@ -75,7 +75,7 @@ class Failure:
 
     def quotes(self, thoughts: list[str]) -> bool:
         """Some servers repeat the request in their errors, and the request holds thoughts."""
-        texts = [self.body.decode("utf-8", "replace"), *_strings(self._json())]
+        texts = [self.body.decode("utf-8", "replace"), *_strings(loads_or_none(self.body))]
         haystack = "\n".join(texts)
         # Not a short line alone: clients act on errors whose words a thought might share.
         whole = [thought.strip() for thought in thoughts if len(thought) >= 12]
@@ -86,12 +86,6 @@ class Failure:
         message = f"think-proxy: the upstream answered {self.status}, quoting hidden content."
         error = {"type": str(self.error()["type"])[:40], "message": message}
         return replace(self, body=dumps({"type": "error", "error": error}), event=b"")
-
-    def _json(self) -> Any:
-        try:
-            return loads(self.body)
-        except (ValueError, RecursionError):
-            return None
 
 
 def _strings(value: Any) -> Iterator[str]:

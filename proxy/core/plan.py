@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from proxy.core import notes, records, threads
-from proxy.core.blocks import THINKING, as_blocks, live_calls, without_thinking
+from proxy.core.blocks import THINKING, as_blocks, call_names, without_thinking
 from proxy.core.codec import Json, WrongShape, dumps, loads, pack, skim, split
 from proxy.core.errors import ApiError
 from proxy.core.inject import Injection, Policy, inject, tool_names
@@ -36,6 +36,10 @@ class Wish:
     scope: bytes
     label: str | None = None
     only_with_tools: bool = False
+
+    @property
+    def mode(self) -> str:
+        return self.model.mode if self.think == "on" else self.think
 
 
 @dataclass(slots=True)
@@ -97,7 +101,7 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
 
     history = History(request, wish.scope, wish.label)
     tools = tool_names(request)
-    mode = wish.model.mode if wish.think == "on" else wish.think
+    mode = wish.mode
     plan = Plan(Injection(), wish.scope, "", history.chain, request.fields)
     if mode != "off":
         plan.thread = "create" if thread.get("type") == "create" else None
@@ -106,8 +110,7 @@ def prepare(request: Request, wish: Wish, noted: list[str]) -> Generator[list[by
             mode = "off"
     if history.echoes:
         last = history.echoes[-1]
-        names = {str(call.get("id")): str(call.get("name")) for call in live_calls(last.blocks)}
-        plan.tool_results = _answered(request.messages[last.stop :], names)
+        plan.tool_results = _answered(request.messages[last.stop :], call_names(last.blocks))
 
     found: Found = []
     if mode != "off" and history.echoes:
@@ -162,10 +165,9 @@ def _continue_thread(
     request: Request, wish: Wish, record: records.ThreadRecord, noted: list[str]
 ) -> Plan:
     injection = record.injection
-    mode = wish.model.mode if wish.think == "on" else wish.think
     if injection.mode == "off":
         noted.append(notes.NO_TOOLS)
-    elif (mode, wish.policy.version) != (injection.mode, injection.policy_version):
+    elif (wish.mode, wish.policy.version) != (injection.mode, injection.policy_version):
         noted.append(notes.THREAD_FIXED)
     if tool_names(request):
         injection = replace(injection, has_tools=True)

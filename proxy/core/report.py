@@ -53,9 +53,7 @@ def describe(turn: Turn, noted: list[str]) -> Json:
             for round_ in rounds
         ],
         "tool_results": plan.tool_results,
-        "tool_calls": [str(call.start("name")) for call in last.calls() if not call.think]
-        if last
-        else [],
+        "tool_calls": [str(call.start("name")) for call in last.callers_calls()] if last else [],
         "stop_reason": last.stop_reason if last else None,
         "refusal": refusal,
         "restored": plan.restored,

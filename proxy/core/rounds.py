@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy.core import sse
 from proxy.core.blocks import THINK, as_blocks
-from proxy.core.codec import Json, WrongShape, dumps, loads
+from proxy.core.codec import Json, WrongShape, dumps, loads, loads_or_none
 from proxy.core.sse import BrokenStream, Frame
 
 _FOLD_AT = 16384  # bytes of unparsed deltas that a block holds before it keeps just their text
@@ -53,7 +53,7 @@ class Block:
     def value(self) -> Json:
         self._fold()
         if self._input.strip():
-            if (parsed := _input(self._input)) is not None:
+            if type(parsed := loads_or_none(self._input)) is dict:
                 self._value["input"], self._input = parsed, ""
             elif self.think:
                 self._value["input"] = {"thought": _partial_thought(self._input)}
@@ -186,6 +186,9 @@ class Round:
                 calls.clear()
         return calls
 
+    def callers_calls(self) -> list[Block]:
+        return [call for call in self.calls() if not call.think]
+
     def cut_short(self, block: Block) -> bool:
         last = block is self.blocks[-1]
         return block.unfinished() or (last and self.stop_reason == "max_tokens")
@@ -219,14 +222,6 @@ def _table(data: Json, key: str) -> Json:
 
 def _given(fields: Json, but: str = "") -> Json:
     return {key: value for key, value in fields.items() if value is not None and key != but}
-
-
-def _input(text: str) -> Json | None:
-    try:
-        value = loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if type(value) is dict else None
 
 
 def _partial_thought(text: str) -> str:

@@ -7,7 +7,7 @@ becomes a single frame that is never parsed unless someone asks.
 import re
 from collections.abc import Iterator
 
-from proxy.core.codec import Json, dumps, loads
+from proxy.core.codec import Json, dumps, loads_or_none
 
 DELTA = "content_block_delta"
 PING = b'event: ping\ndata: {"type": "ping"}\n\n'
@@ -135,10 +135,7 @@ def _event(name: bytes, payload: bytes, raw: bytes) -> Frame:
 
 
 def _parse(payload: bytes) -> Json:
-    try:
-        data = loads(payload)
-    except (ValueError, RecursionError):
-        data = None
+    data = loads_or_none(payload)
     if type(data) is not dict:
         raise BrokenStream("an event's data is not a JSON object")
     return data

@@ -1,7 +1,7 @@
 """A turn as the model lived it: what goes into the next round, and what is stored at the end."""
 
 from proxy.core import records, threads
-from proxy.core.blocks import THINKING, identity, live_calls, unmarked
+from proxy.core.blocks import THINKING, call_names, identity, unmarked
 from proxy.core.codec import Json, dumps, plain
 from proxy.core.keys import marks, reply_keys
 from proxy.core.plan import Plan
@@ -89,7 +89,7 @@ class Transcript:
                 plan.conversation,
                 plan.injection,
                 str(last.message.get("id")) if whole else None,
-                {str(call.get("id")): str(call.get("name")) for call in live_calls(step.content)},
+                call_names(step.content),
                 step.results,
                 (chain.link.hex(), chain.anchored),
                 (plan.asked_thinking, plain(plan.fields.get("thinking"))),

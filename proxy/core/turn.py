@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from proxy.core import ending, notes
 from proxy.core.blocks import THINKING
-from proxy.core.codec import loads
+from proxy.core.codec import loads_or_none
 from proxy.core.errors import ApiError
 from proxy.core.failures import Failure
 from proxy.core.intake import Intake
@@ -125,10 +125,7 @@ class Turn:
 
     def receive(self, body: bytes) -> None:
         """Take a whole JSON reply."""
-        try:
-            message = loads(body)
-        except (ValueError, RecursionError):
-            message = None
+        message = loads_or_none(body)
         try:
             if type(message) is dict and type(message.get("content")) is list:
                 self._intake.receive(message)
@@ -241,7 +238,7 @@ class Turn:
         if thinks or not reply.untouched or plan.thread or plan.fresh or plan.lead.record:
             self._transcript.add(round_, NOTED if mixed else None)
             records = self._transcript.records(reply.content(), first, round_)
-        calls = [call for call in round_.calls() if not call.think]
+        calls = round_.callers_calls()
         if (
             calls
             and plan.injection.mode != "off"
