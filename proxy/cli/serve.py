@@ -12,10 +12,9 @@ from proxy.cli import options, process
 from proxy.config import Config
 from proxy.core.errors import UserError
 from proxy.core.routes import DEFAULT
-from proxy.policy import Policies
 from proxy.server.app import running
 from proxy.server.listen import listen, url_of
-from proxy.server.settings import check_routes
+from proxy.server.settings import Settings
 
 _MODES = {
     "on": "the think tool for Claude 3, Claude 4 and other servers' models;\n"
@@ -32,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     config = options.load(args)
-    check_routes(config, Policies(config.policies))
+    settings = Settings(config, process.say)
     process.make_state_dir(config)
     listener = listen(config.host, config.port)
     _refuse_loop(config, listener)
@@ -41,22 +40,22 @@ def main(args: Namespace) -> int:
     if config.workers > 1:
         from proxy.cli.workers import supervise
 
-        return supervise(config, listener, admin, banner)
-    uvloop.run(_serve(config, listener, admin, banner))
+        return supervise(settings, listener, admin, banner)
+    uvloop.run(_serve(settings, listener, admin, banner))
     return 0
 
 
 async def _serve(
-    config: Config, listener: socket.socket, admin: socket.socket | None, banner: str
+    settings: Settings, listener: socket.socket, admin: socket.socket | None, banner: str
 ) -> None:
     async with AsyncExitStack() as stack:
-        metrics = await process.start_admin(stack, config, admin) if admin else None
-        proxy = await stack.enter_async_context(running(config, listener, process.say, metrics))
+        metrics = await process.start_admin(stack, settings.config, admin) if admin else None
+        proxy = await stack.enter_async_context(running(settings, listener, process.say, metrics))
         stop = process.on_stop(proxy.traffic.abort_all)
         process.tune()
         print(banner, flush=True)
         await stop.wait()
-        await proxy.traffic.drain(proxy.services.settings.config.grace_seconds)
+        await proxy.traffic.drain(settings.config.grace_seconds)
 
 
 def _admin_listener(config: Config) -> socket.socket:

@@ -15,7 +15,6 @@ from multiprocessing.synchronize import Semaphore
 import uvloop
 
 from proxy.cli import process
-from proxy.config import Config
 from proxy.core.errors import UserError
 from proxy.server.app import running
 from proxy.server.settings import Settings
@@ -24,12 +23,12 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 
 def supervise(
-    config: Config, listener: socket.socket, admin: socket.socket | None, banner: str
+    settings: Settings, listener: socket.socket, admin: socket.socket | None, banner: str
 ) -> int:
     instance, ready = secrets.token_hex(6), _SPAWN.Semaphore(0)
-    settings = Settings(config, process.say)  # a new worker gets the last good ones
 
     def start() -> BaseProcess:
+        """A new worker gets the last good settings."""
         worker = _SPAWN.Process(
             target=_work, args=(settings, listener, instance, ready, os.getpid())
         )
@@ -39,7 +38,7 @@ def supervise(
     async def run() -> None:
         async with AsyncExitStack() as stack:
             if admin:
-                await process.start_admin(stack, config, admin)
+                await process.start_admin(stack, settings.config, admin)
             await _keep_alive(settings, start, ready, banner)
 
     with tempfile.TemporaryDirectory(prefix="think-proxy-metrics-") as folder:
