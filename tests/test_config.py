@@ -4,8 +4,8 @@ import pytest
 
 from proxy import config
 from proxy.config.schema import MODEL_KEYS, TOP_KEYS
-from proxy.core import notes
-from proxy.core.errors import UserError
+from proxy.core.wire import notes
+from proxy.errors import UserError
 from tests.support.proxies import ROOT
 
 SAMPLE = 'policy = "retail"\nmax_rounds = 3\n\n[routes.support]\nthink = "tool"\n'

@@ -7,7 +7,7 @@ import sysconfig
 
 import pytest
 
-from proxy.policy import Policies
+from proxy.config.policies import Policies
 from tests.support.chat import post, request
 from tests.support.proxies import ROOT, program, served
 from tests.support.replies import reply

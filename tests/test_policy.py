@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from proxy.core.errors import UserError
-from proxy.policy import Policies, read
+from proxy.config.policies import Policies, read
+from proxy.errors import UserError
 
 SAMPLE = (
     '+++\nsummary = "Café"\nnative = """\nCheck.\nTwice."""\n+++\nUse the think tool.\n\nOften.\n'

@@ -11,7 +11,8 @@ from time import process_time_ns, thread_time_ns
 from typing import Any
 
 from proxy import cli
-from proxy.core import keys, plan, turn
+from proxy.core.history import keys, plan
+from proxy.core.turn import machine
 from proxy.server import messages
 from proxy.store import sqlite
 
@@ -22,7 +23,7 @@ _PHASES: dict[str, list[tuple[object, str]]] = {
     "  of which keys": [(keys, "_echoes"), (keys.History, "link")],
     "  of which records and splicing": [(plan, "find"), (plan, "restore")],
     "SQLite, on its threads": [(sqlite._Lane, "_run")],
-    "build the request, read the reply": [(turn.Turn, "begin"), (turn.Turn, "receive")],
+    "build the request, read the reply": [(machine.Turn, "begin"), (machine.Turn, "receive")],
     "log and metrics": [(messages.Messages, "log")],
 }
 

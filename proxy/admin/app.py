@@ -15,8 +15,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from proxy.admin import viewer
 from proxy.admin.metrics import Metrics
 from proxy.config.schema import is_loopback
-from proxy.core.errors import UserError
-from proxy.core.quiet import SILENT
+from proxy.errors import UserError
+from proxy.silent import SILENT
 
 
 @asynccontextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log, Position
 from proxy.thoughts.records import Record

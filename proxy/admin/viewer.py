@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 
 from proxy.admin.pages import page
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.thoughts.query import Query
 
 _TYPES = {

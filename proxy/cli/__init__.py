@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from proxy.core.errors import UserError
-from proxy.core.text import printable
+from proxy.errors import UserError
+from proxy.text import printable
 
 COMMANDS = {
     "serve": "run the proxy",

@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace
 
 from proxy.cli import options
 from proxy.config import Config
-from proxy.core.errors import UserError
-from proxy.core.text import count, printable
-from proxy.policy import Policies
+from proxy.config.policies import Policies
+from proxy.errors import UserError
 from proxy.server.settings import check_routes
 from proxy.store import StoreError, open_store
+from proxy.text import count, printable
 
 
 def configure(parser: ArgumentParser) -> None:

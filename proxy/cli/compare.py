@@ -13,16 +13,17 @@ from pathlib import Path
 
 from proxy.cli import options, process
 from proxy.config import Config
-from proxy.core import routes
-from proxy.core.errors import ApiError, UserError
-from proxy.core.text import count, one_line
+from proxy.config.policies import Policies
+from proxy.core.policy import routes
+from proxy.core.wire.errors import ApiError
+from proxy.errors import UserError
 from proxy.evals import arms, command, plot, show, summary, tasks
 from proxy.evals.arms import Arm, Job
 from proxy.evals.folder import Folder, opened
 from proxy.evals.outcome import Result
 from proxy.evals.report import Trial, score
 from proxy.evals.runner import Runner, Terms
-from proxy.policy import Policies
+from proxy.text import count, one_line
 
 #: Settings that change what a trial does, and so must stay the same when a run is resumed.
 _FIXED = ("upstream", "only_with_tools", "max_rounds", "usage")

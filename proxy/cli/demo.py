@@ -11,12 +11,12 @@ from pathlib import Path
 
 from proxy import config
 from proxy.cli import process
-from proxy.core.text import count
 from proxy.demo import script
 from proxy.demo.app import converse
 from proxy.demo.upstream import scripted
 from proxy.server.app import running
 from proxy.server.listen import listen, url_of
+from proxy.text import count
 from proxy.thoughts.read import Log, Position
 from proxy.thoughts.records import Record, Thought
 from proxy.thoughts.wrap import wrap

@@ -5,13 +5,16 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from proxy import text
 from proxy.cli import options
-from proxy.core import models, notes, routes, text
-from proxy.core.codec import WrongShape
-from proxy.core.errors import ApiError, UserError
-from proxy.core.plan import Plan, Wish, advance, prepare
-from proxy.core.request import Request
-from proxy.policy import Policies
+from proxy.config.policies import Policies
+from proxy.core.history.plan import Plan, Wish, advance, prepare
+from proxy.core.policy import models, routes
+from proxy.core.wire import notes
+from proxy.core.wire.codec import WrongShape
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.request import Request
+from proxy.errors import UserError
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from proxy import config
 from proxy.cli import options
-from proxy.core.errors import UserError
-from proxy.core.inject import BARE
-from proxy.core.text import printable
-from proxy.policy import NAME, Policies
+from proxy.config.policies import NAME, Policies
+from proxy.core.policy.inject import BARE
+from proxy.errors import UserError
+from proxy.text import printable
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from proxy.config import Config
-from proxy.core.errors import UserError
-from proxy.core.text import printable
+from proxy.errors import UserError
 from proxy.server.journal import Observer
+from proxy.text import printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -8,12 +8,12 @@ from datetime import datetime
 from proxy.cli import options
 from proxy.config import Config
 from proxy.config.schema import SQLITE
-from proxy.core import records
-from proxy.core.codec import Json
-from proxy.core.errors import UserError
-from proxy.core.text import count
+from proxy.core.history import records
+from proxy.core.wire.codec import Json
+from proxy.errors import UserError
 from proxy.store import StoreError, open_store
 from proxy.store.interface import Doomed
+from proxy.text import count
 from proxy.thoughts.purge import purge
 from proxy.thoughts.times import parse_moment
 

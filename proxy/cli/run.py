@@ -18,7 +18,7 @@ from pathlib import Path
 
 from proxy.cli import options, process
 from proxy.config import Config
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.server.app import running
 from proxy.server.listen import listen, url_of
 

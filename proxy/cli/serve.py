@@ -10,8 +10,8 @@ from yarl import URL
 
 from proxy.cli import options, process
 from proxy.config import Config
-from proxy.core.errors import UserError
-from proxy.core.routes import DEFAULT
+from proxy.core.policy.routes import DEFAULT
+from proxy.errors import UserError
 from proxy.server.app import running
 from proxy.server.listen import listen, url_of
 from proxy.server.settings import Settings

@@ -9,7 +9,7 @@ from io import TextIOWrapper
 from typing import Any
 
 from proxy.cli import options
-from proxy.core.text import cells, one_line
+from proxy.text import cells, one_line
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log
 from proxy.thoughts.records import Turn

@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 from io import TextIOWrapper
 
 from proxy.cli import options
-from proxy.core.errors import UserError
-from proxy.core.text import one_line
+from proxy.errors import UserError
+from proxy.text import one_line
 from proxy.thoughts.follow import follow
 from proxy.thoughts.pick import Picker
 from proxy.thoughts.query import Query

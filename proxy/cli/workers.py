@@ -15,7 +15,7 @@ from multiprocessing.synchronize import Semaphore
 import uvloop
 
 from proxy.cli import process
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.server.app import running
 from proxy.server.settings import Settings
 

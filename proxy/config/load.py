@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from proxy import text
 from proxy.config.schema import (
     MODEL_KEYS,
     ROUTE_KEYS,
@@ -18,9 +19,10 @@ from proxy.config.schema import (
     Reader,
     is_loopback,
 )
-from proxy.core import models, text
-from proxy.core.errors import UserError, choices
-from proxy.core.routes import DEFAULT, Route
+from proxy.core.policy import models
+from proxy.core.policy.routes import DEFAULT, Route
+from proxy.core.wire.errors import choices
+from proxy.errors import UserError
 
 
 def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Config:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from proxy.core.models import ModelTable
-from proxy.core.routes import DEFAULT, THINK_VALUES, Route
+from proxy.core.policy.models import ModelTable
+from proxy.core.policy.routes import DEFAULT, THINK_VALUES, Route
 
 MB = 1 << 20
 SQLITE = "sqlite:///"

@@ -1,1 +1,4 @@
-"""Every decision that the proxy makes, with no sockets, files or clocks."""
+"""Every decision that the proxy makes, with no sockets, files or clocks.
+
+Imports run one way: `turn`, `history`, `policy`, `wire`.
+"""

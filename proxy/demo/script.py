@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from proxy.core.codec import Json
+from proxy.core.wire.codec import Json
 
 MODEL = "scripted-demo"
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from proxy.core.codec import Json, dumps
+from proxy.core.wire.codec import Json, dumps
 from proxy.demo.script import CONVERSATIONS, MODEL, Call
 
 

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from proxy.core.errors import UserError, choices
-from proxy.core.inject import BARE
+from proxy.config.policies import Policies, UnknownPolicy
+from proxy.core.policy.inject import BARE
+from proxy.core.wire.errors import choices
+from proxy.errors import UserError
 from proxy.evals.outcome import Result
-from proxy.policy import Policies, UnknownPolicy
 
 _MODES = ("off", "tool", "native", "on")
 

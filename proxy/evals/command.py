@@ -12,7 +12,7 @@ from subprocess import DEVNULL
 from time import monotonic
 from typing import IO
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 
 SLOT = "{task}"
 _SHELL = re.compile(r"(.*/)?(ba|da|z|k|a|fi)?sh")

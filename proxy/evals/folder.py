@@ -11,12 +11,12 @@ from typing import IO
 
 import msgspec
 
-from proxy.core.codec import Json
-from proxy.core.errors import UserError
-from proxy.core.text import decode
+from proxy.core.wire.codec import Json
+from proxy.errors import UserError
 from proxy.evals.arms import Arm
 from proxy.evals.outcome import Result
 from proxy.evals.results import RESULTS_VERSION
+from proxy.text import decode
 
 _private = partial(os.open, mode=0o600)
 _LINE_START = b'{"v":%d,"task":' % RESULTS_VERSION

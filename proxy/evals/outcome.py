@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from proxy.core.codec import Json
-from proxy.core.usage import billed
+from proxy.core.wire.codec import Json
+from proxy.core.wire.usage import billed
 from proxy.evals.results import RESULTS_VERSION
 
 Outcome = Literal["success", "failure", "upstream_error", "infrastructure_error"]

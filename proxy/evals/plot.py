@@ -4,9 +4,9 @@ import re
 from html import escape
 from pathlib import Path
 
-from proxy.core.errors import UserError
-from proxy.core.text import cells, one_line
+from proxy.errors import UserError
 from proxy.evals.report import Report
+from proxy.text import cells, one_line
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 
 # The names that a field may go by, the preferred one first.
 TASK = ("taskid", "task", "taskname")

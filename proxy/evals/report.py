@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, median_low
 
-from proxy.core.text import count
 from proxy.evals.passk import interval, paired_interval, pass_k
+from proxy.text import count
 
 ALPHA = 0.05
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from proxy.core.errors import UserError
-from proxy.core.text import decode
+from proxy.errors import UserError
 from proxy.evals.records import NEEDS, SUCCESS, TASK, records
 from proxy.evals.report import Trial
+from proxy.text import decode
 
 RESULTS_VERSION = 1
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from proxy.config import Config
-from proxy.core.codec import Json
-from proxy.core.routes import DEFAULT, Route
+from proxy.core.policy.routes import DEFAULT, Route
+from proxy.core.wire.codec import Json
 from proxy.evals import command, outcome
 from proxy.evals.arms import Job
 from proxy.evals.folder import Folder

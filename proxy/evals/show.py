@@ -3,8 +3,8 @@
 import json
 from dataclasses import asdict
 
-from proxy.core.text import cells, count, one_line
 from proxy.evals.report import ALPHA, Arm, Comparison, Estimate, Report
+from proxy.text import cells, count, one_line
 
 FORMAT_VERSION = 1
 

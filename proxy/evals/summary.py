@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from proxy.core.text import count, one_line
 from proxy.evals.outcome import Result
 from proxy.evals.show import grid
+from proxy.text import count, one_line
 
 #: Notes that mean that an arm is not what its name says, or that something held it back.
 _TELLING = (

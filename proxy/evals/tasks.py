@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.evals.records import Record, json_records, records
 from proxy.evals.results import task_name, text_of
 

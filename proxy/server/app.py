@@ -13,11 +13,10 @@ from functools import partial
 from aiohttp import web
 
 from proxy.config import Config
-from proxy.core import routes
-from proxy.core.errors import ApiError
-from proxy.core.failures import Failure
-from proxy.core.quiet import SILENT
-from proxy.core.routes import Route
+from proxy.core.policy import routes
+from proxy.core.policy.routes import Route
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
 from proxy.server import credentials, upstream
 from proxy.server.exchange import CallerLeft, Exchange
 from proxy.server.journal import Journal, Observer
@@ -26,6 +25,7 @@ from proxy.server.relay import relay
 from proxy.server.settings import Report, Settings
 from proxy.server.traffic import Traffic
 from proxy.server.upstream import Call, Upstreams
+from proxy.silent import SILENT
 from proxy.store import StoreError, open_store
 
 _MESSAGES = "v1/messages"

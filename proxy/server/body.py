@@ -9,7 +9,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.web import RequestPayloadError
 
 from proxy.config.schema import MB
-from proxy.core.errors import ApiError
+from proxy.core.wire.errors import ApiError
 from proxy.server.exchange import CallerLeft, Exchange
 
 _DECODERS: dict[str, Callable[[], codecs.DecompressionBaseHandler]] = {

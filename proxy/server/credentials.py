@@ -4,9 +4,9 @@ import hmac
 import os
 from collections.abc import Mapping
 
-from proxy.core.errors import ApiError
-from proxy.core.keys import digest
-from proxy.core.routes import Route
+from proxy.core.history.keys import digest
+from proxy.core.policy.routes import Route
+from proxy.core.wire.errors import ApiError
 
 _SHORTEST_SECRET = 8  # anything shorter is a stand-in, and would match ordinary words
 

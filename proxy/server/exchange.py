@@ -9,9 +9,9 @@ from typing import TypeVar
 from aiohttp import web
 from multidict import CIMultiDict
 
-from proxy.core.codec import Json
-from proxy.core.errors import ApiError
-from proxy.core.failures import Failure
+from proxy.core.wire.codec import Json
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
 
 Headers = CIMultiDict[str]
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from proxy.config import Config
 from proxy.config.schema import MB
-from proxy.core import notes
-from proxy.core.codec import Json
-from proxy.core.failures import Failure
-from proxy.core.turn import Thought
+from proxy.core.turn.machine import Thought
+from proxy.core.wire import notes
+from proxy.core.wire.codec import Json
+from proxy.core.wire.failures import Failure
 from proxy.server.credentials import scrub
 from proxy.server.exchange import Exchange
 from proxy.thoughts.write import LogFile, logger

@@ -2,7 +2,7 @@
 
 import socket
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 
 
 def listen(host: str, port: int, setting: str = "--port") -> socket.socket:

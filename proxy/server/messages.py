@@ -8,15 +8,18 @@ from time import monotonic
 
 from proxy.config import Config
 from proxy.config.schema import MB
-from proxy.core import models, notes, report, routes
-from proxy.core.codec import Json, WrongShape
-from proxy.core.errors import ApiError, UserError
-from proxy.core.failures import Failure
-from proxy.core.inject import BARE, Policy
-from proxy.core.plan import Plan, Stored, Wish, advance, prepare
-from proxy.core.request import Request
-from proxy.core.routes import Route
-from proxy.core.turn import Done, Turn
+from proxy.core.history.plan import Plan, Stored, Wish, advance, prepare
+from proxy.core.policy import models, routes
+from proxy.core.policy.inject import BARE, Policy
+from proxy.core.policy.routes import Route
+from proxy.core.turn import report
+from proxy.core.turn.machine import Done, Turn
+from proxy.core.wire import notes
+from proxy.core.wire.codec import Json, WrongShape
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
+from proxy.core.wire.request import Request
+from proxy.errors import UserError
 from proxy.server import body, credentials
 from proxy.server.exchange import Exchange
 from proxy.server.journal import Journal

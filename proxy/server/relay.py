@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from time import monotonic
 
-from proxy.core.errors import ApiError
+from proxy.core.wire.errors import ApiError
 from proxy.server import body, upstream
 from proxy.server.exchange import CallerLeft, Exchange
 from proxy.server.upstream import Call, Upstreams

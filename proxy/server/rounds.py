@@ -9,9 +9,9 @@ from time import monotonic
 import aiohttp
 
 from proxy.config.schema import MB
-from proxy.core.errors import ApiError
-from proxy.core.failures import Failure
-from proxy.core.turn import Again, Done, Turn
+from proxy.core.turn.machine import Again, Done, Turn
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
 from proxy.server import upstream
 from proxy.server.exchange import Exchange, Headers
 from proxy.server.upstream import Call, Upstreams

@@ -8,10 +8,10 @@ from time import monotonic
 
 from proxy import config as configuration
 from proxy.config import Config
+from proxy.config.policies import Policies, UnknownPolicy, stamp
 from proxy.config.schema import START_KEYS
-from proxy.core.errors import UserError
-from proxy.core.routes import DEFAULT
-from proxy.policy import Policies, UnknownPolicy, stamp
+from proxy.core.policy.routes import DEFAULT
+from proxy.errors import UserError
 from proxy.server.upstream import tls_context
 
 Report = Callable[[str], None]

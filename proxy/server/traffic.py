@@ -10,8 +10,8 @@ from time import monotonic
 
 from proxy.config import Config
 from proxy.config.schema import MB
-from proxy.core import sse
-from proxy.core.errors import ApiError
+from proxy.core.wire import sse
+from proxy.core.wire.errors import ApiError
 from proxy.server.exchange import CallerLeft, Exchange
 
 _STOPPING = "this proxy is shutting down. Send the request again."

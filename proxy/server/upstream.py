@@ -13,8 +13,8 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from proxy.config.schema import MB
-from proxy.core.errors import ApiError
-from proxy.core.routes import Route
+from proxy.core.policy.routes import Route
+from proxy.core.wire.errors import ApiError
 from proxy.server.exchange import Headers
 
 #: What a call to the upstream, or reading its reply, can raise.

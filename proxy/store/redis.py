@@ -10,7 +10,7 @@ from redis import asyncio as redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.store.interface import Doomed, StoreError, refresh_after
 
 _PREFIX = "think-proxy:1:"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import orjson
 
-from proxy.core.codec import Json
+from proxy.core.wire.codec import Json
 from proxy.thoughts.files import LIVE, VERSION, log_files
 
 _MARK = orjson.dumps({"event": "purged", "v": VERSION})

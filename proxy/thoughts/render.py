@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Self, TextIO
 from zlib import crc32
 
-from proxy.core.text import one_line, printable
+from proxy.text import one_line, printable
 from proxy.thoughts.records import Record, Thought, Turn
 from proxy.thoughts.wrap import wrap
 

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPAN = r"([0-9]+(?:\.[0-9]+)?) ?([smhdw]) ?"

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.core.text import cells
+from proxy.text import cells
 
 _LEAD = re.compile(r" *(?:(?:[-*•]|[0-9]{1,3}[.)]) +)?")
 

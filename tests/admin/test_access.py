@@ -4,7 +4,7 @@ import pytest
 
 from proxy.admin.app import running
 from proxy.admin.metrics import Metrics
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.server.listen import listen, url_of
 from tests.support.chat import post, request
 from tests.support.replies import error, reply

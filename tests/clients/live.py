@@ -14,7 +14,7 @@ from pathlib import Path
 
 import anthropic
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from tests.support.proxies import embedded
 
 PROMPTS = (

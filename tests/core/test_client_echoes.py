@@ -5,8 +5,8 @@ The rewritten inputs are those that `make test-clients` provokes, kept here to r
 
 import pytest
 
-from proxy.core.keys import History, reply_keys
-from proxy.core.request import Request
+from proxy.core.history.keys import History, reply_keys
+from proxy.core.wire.request import Request
 from tests.support.chat import request, results_for
 from tests.support.replies import call, encode, text
 

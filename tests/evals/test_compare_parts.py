@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from proxy.cli import main
-from proxy.core.errors import UserError
+from proxy.config.policies import Policies
+from proxy.errors import UserError
 from proxy.evals import arms, summary, tasks
 from proxy.evals.folder import opened
 from proxy.evals.outcome import Result, judge
-from proxy.policy import Policies
 from tests.support.proxies import cli
 
 

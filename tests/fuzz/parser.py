@@ -1,6 +1,6 @@
 """The stream parser: any split gives the same events, and a sound stream gives those put in."""
 
-from proxy.core import sse
+from proxy.core.wire import sse
 from tests.fuzz import script
 from tests.support import replies
 

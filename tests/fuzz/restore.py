@@ -2,11 +2,11 @@
 
 import json
 
-from proxy.core.codec import WrongShape
-from proxy.core.errors import ApiError
-from proxy.core.failures import Failure
-from proxy.core.routes import Route
-from proxy.core.turn import Again, Done, Turn
+from proxy.core.policy.routes import Route
+from proxy.core.turn.machine import Again, Done, Turn
+from proxy.core.wire.codec import WrongShape
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
 from tests.fuzz import script
 from tests.support import replies
 from tests.support.chat import results_for

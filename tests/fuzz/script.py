@@ -1,9 +1,9 @@
 """Requests and replies made from dice, and the few lines that drive the core without a server."""
 
-from proxy.core import models
-from proxy.core.inject import Policy
-from proxy.core.plan import Plan, Wish, advance, prepare
-from proxy.core.request import Request
+from proxy.core.history.plan import Plan, Wish, advance, prepare
+from proxy.core.policy import models
+from proxy.core.policy.inject import Policy
+from proxy.core.wire.request import Request
 from tests.support import replies
 from tests.support.chat import LOOKUP, MODEL, NEW_MODEL, request
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from proxy.core import keys, plan, records, reply, rounds, sse
-from proxy.core.codec import WrongShape
-from proxy.core.failures import Failure
-from proxy.core.turn import Done, Turn
+from proxy.core.history import keys, plan, records
+from proxy.core.turn import reply
+from proxy.core.turn.machine import Done, Turn
+from proxy.core.wire import rounds, sse
+from proxy.core.wire.codec import WrongShape
+from proxy.core.wire.failures import Failure
 from tests.fuzz import parser, restore, turn
 from tests.fuzz.dice import Dice
 from tests.fuzz.run import LENGTH

@@ -4,10 +4,10 @@ import json
 import re
 from collections import Counter
 
-from proxy.core import report
-from proxy.core.failures import Failure
-from proxy.core.routes import Route
-from proxy.core.turn import Again, Done, Turn
+from proxy.core.policy.routes import Route
+from proxy.core.turn import report
+from proxy.core.turn.machine import Again, Done, Turn
+from proxy.core.wire.failures import Failure
 from tests.fuzz import script
 from tests.fuzz.script import SECRET, THOUGHT
 from tests.support import replies

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from proxy.core.turn import NOTED
-from proxy.policy import Policies
+from proxy.config.policies import Policies
+from proxy.core.turn.machine import NOTED
 from tests.support import rules
 from tests.support.chat import LOOKUP, post, request, results_for
 from tests.support.conversations import random_turn

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.policy import Policies
+from proxy.config.policies import Policies
 from tests.support.chat import LOOKUP, Chat, outline, post, request
 from tests.support.replies import call, new_id, reply, text, think
 

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.policy import Policies
+from proxy.config.policies import Policies
 from tests.support.chat import MODEL, NEW_MODEL, Chat, outline, post, request
 from tests.support.replies import call, reply, text, thinking
 

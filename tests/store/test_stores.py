@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from proxy.config import Config
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.store import StoreError, interface, open_store
 from tests.support.redis import PASSWORD, redis_server
 

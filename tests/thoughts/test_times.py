@@ -2,7 +2,7 @@ from datetime import UTC, datetime, time, timedelta
 
 import pytest
 
-from proxy.core.errors import UserError
+from proxy.errors import UserError
 from proxy.thoughts.times import parse_moment
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 
-from proxy.core import native, notes
-from proxy.core.blocks import THINK, as_blocks
-from proxy.core.codec import Json, WrongShape, dumps
-from proxy.core.models import Model
-from proxy.core.request import Request
+from proxy.core.policy import native
+from proxy.core.policy.models import Model
+from proxy.core.wire import notes
+from proxy.core.wire.blocks import THINK, as_blocks
+from proxy.core.wire.codec import Json, WrongShape, dumps
+from proxy.core.wire.request import Request
 
 DESCRIPTION = (
     "A private place to think. Calling it fetches nothing and changes nothing: it only adds your "

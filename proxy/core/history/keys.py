@@ -20,9 +20,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from proxy.core.blocks import THINKING, as_blocks, identity, live_calls, role, squash
-from proxy.core.codec import Json, dumps, skim
-from proxy.core.request import Request
+from proxy.core.wire.blocks import THINKING, as_blocks, identity, live_calls, role, squash
+from proxy.core.wire.codec import Json, dumps, skim
+from proxy.core.wire.request import Request
 
 _RANDOM = re.compile(r"[A-Za-z0-9-]{16,}")
 #: A UUID, or 22 or more letters and digits that are not a word and a number.

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from proxy.core import codec
-from proxy.core.blocks import role
-from proxy.core.codec import Json, WrongShape
-from proxy.core.errors import ApiError
+from proxy.core.wire import codec
+from proxy.core.wire.blocks import role
+from proxy.core.wire.codec import Json, WrongShape
+from proxy.core.wire.errors import ApiError
 
 TOO_DEEP = "the request's JSON nests too deeply. Keep it within 500 levels."
 

@@ -1,4 +1,4 @@
-"""The two kinds of error: one for a person at the terminal, one for a caller of the API."""
+"""The proxy's own errors, in the API's shape."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -13,10 +13,6 @@ _TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
-
-
-class UserError(Exception):
-    """A mistake in a flag, a file or the machine's set-up. The message names the cause and fix."""
 
 
 class ApiError(Exception):

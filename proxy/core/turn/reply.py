@@ -7,11 +7,11 @@ the stop frame of the last text block is held until later events show whether th
 
 from dataclasses import dataclass, field
 
-from proxy.core import sse
-from proxy.core.blocks import THINKING
-from proxy.core.codec import Json
-from proxy.core.rounds import Block, delta_of
-from proxy.core.sse import Frame
+from proxy.core.wire import sse
+from proxy.core.wire.blocks import THINKING
+from proxy.core.wire.codec import Json
+from proxy.core.wire.rounds import Block, delta_of
+from proxy.core.wire.sse import Frame
 
 
 @dataclass(slots=True)

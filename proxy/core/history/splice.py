@@ -4,9 +4,9 @@ The caller's edits win. A visible block comes back only if the caller still has 
 the caller's version, with its cache marker. Only the splitting of joined text is the record's.
 """
 
-from proxy.core.blocks import THINKING, as_blocks, identity, live_calls, role, squash
-from proxy.core.codec import Json
-from proxy.core.records import Step
+from proxy.core.history.records import Step
+from proxy.core.wire.blocks import THINKING, as_blocks, identity, live_calls, role, squash
+from proxy.core.wire.codec import Json
 
 
 def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[list[Step], bool]:

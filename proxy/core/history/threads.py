@@ -6,13 +6,13 @@ round followed. So each threaded reply stores the id that the thread really stan
 
 from collections.abc import Mapping
 
-from proxy.core import records
-from proxy.core.blocks import role
-from proxy.core.codec import Json
-from proxy.core.errors import ApiError
-from proxy.core.records import ThreadRecord
-from proxy.core.request import Request
-from proxy.core.splice import with_results
+from proxy.core.history import records
+from proxy.core.history.records import ThreadRecord
+from proxy.core.history.splice import with_results
+from proxy.core.wire.blocks import role
+from proxy.core.wire.codec import Json
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.request import Request
 
 _RESEND = "Send the whole history instead."
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from proxy.core.codec import Json, WrongShape, dumps, loads, plain
+from proxy.core.wire.codec import Json, WrongShape, dumps, loads, plain
 
 THINK = "think"
 THINKING = ("thinking", "redacted_thinking")

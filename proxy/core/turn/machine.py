@@ -13,20 +13,21 @@ Invariants:
 from contextlib import suppress
 from dataclasses import dataclass
 
-from proxy.core import ending, notes
-from proxy.core.blocks import THINKING
-from proxy.core.codec import loads_or_none
-from proxy.core.errors import ApiError
-from proxy.core.failures import Failure
-from proxy.core.intake import Intake
-from proxy.core.keys import call_key, made_key
-from proxy.core.plan import Plan
-from proxy.core.records import made
-from proxy.core.reply import Reply
-from proxy.core.rounds import Round
-from proxy.core.routes import Route
-from proxy.core.sse import BrokenStream
-from proxy.core.transcript import Transcript
+from proxy.core.history.keys import call_key, made_key
+from proxy.core.history.plan import Plan
+from proxy.core.history.records import made
+from proxy.core.policy.routes import Route
+from proxy.core.turn import ending
+from proxy.core.turn.intake import Intake
+from proxy.core.turn.reply import Reply
+from proxy.core.turn.transcript import Transcript
+from proxy.core.wire import notes
+from proxy.core.wire.blocks import THINKING
+from proxy.core.wire.codec import loads_or_none
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
+from proxy.core.wire.rounds import Round
+from proxy.core.wire.sse import BrokenStream
 
 NOTED = "Noted."
 ACT_NOW = "Noted. You have no thinking steps left in this turn: act or answer now."

@@ -9,16 +9,17 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from proxy.core import notes, records, threads
-from proxy.core.blocks import THINKING, as_blocks, call_names, without_thinking
-from proxy.core.codec import Json, WrongShape, dumps, loads, pack, skim, split
-from proxy.core.errors import ApiError
-from proxy.core.inject import Injection, Policy, inject, tool_names
-from proxy.core.keys import Chain, History, made_key
-from proxy.core.models import Model
-from proxy.core.records import PolicyRecord, Step
-from proxy.core.request import TOO_DEEP, Request
-from proxy.core.restore import Found, Lead, find, has_thinking, hidden_thinking, restore
+from proxy.core.history import records, threads
+from proxy.core.history.keys import Chain, History, made_key
+from proxy.core.history.records import PolicyRecord, Step
+from proxy.core.history.restore import Found, Lead, find, has_thinking, hidden_thinking, restore
+from proxy.core.policy.inject import Injection, Policy, inject, tool_names
+from proxy.core.policy.models import Model
+from proxy.core.wire import notes
+from proxy.core.wire.blocks import THINKING, as_blocks, call_names, without_thinking
+from proxy.core.wire.codec import Json, WrongShape, dumps, loads, pack, skim, split
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.request import TOO_DEEP, Request
 
 #: What the store has for the keys, or None if it failed.
 Stored = Mapping[bytes, bytes] | None

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from proxy.core import sse
-from proxy.core.blocks import THINK, as_blocks
-from proxy.core.codec import Json, WrongShape, dumps, loads, loads_or_none
-from proxy.core.sse import BrokenStream, Frame
+from proxy.core.wire import sse
+from proxy.core.wire.blocks import THINK, as_blocks
+from proxy.core.wire.codec import Json, WrongShape, dumps, loads, loads_or_none
+from proxy.core.wire.sse import BrokenStream, Frame
 
 _FOLD_AT = 16384  # bytes of unparsed deltas that a block holds before it keeps just their text
 _THOUGHT_SO_FAR = re.compile(

@@ -7,7 +7,7 @@ becomes a single frame that is never parsed unless someone asks.
 import re
 from collections.abc import Iterator
 
-from proxy.core.codec import Json, dumps, loads_or_none
+from proxy.core.wire.codec import Json, dumps, loads_or_none
 
 DELTA = "content_block_delta"
 PING = b'event: ping\ndata: {"type": "ping"}\n\n'

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proxy.core import sse
-from proxy.core.codec import Json, dumps, loads_or_none
-from proxy.core.errors import ApiError
+from proxy.core.wire import sse
+from proxy.core.wire.codec import Json, dumps, loads_or_none
+from proxy.core.wire.errors import ApiError
 
 _EVENT_STATUS = {
     "overloaded_error": 529,

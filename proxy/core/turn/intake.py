@@ -1,12 +1,12 @@
 """Read one round: gather it, and pass its frames to the reply. JSON goes the way of a stream."""
 
-from proxy.core import sse
-from proxy.core.codec import Json
-from proxy.core.inject import Injection
-from proxy.core.replay import block_frames
-from proxy.core.reply import Reply
-from proxy.core.rounds import Block, Round, content_of, is_think
-from proxy.core.sse import BrokenStream, Frame
+from proxy.core.policy.inject import Injection
+from proxy.core.turn.reply import Reply
+from proxy.core.wire import sse
+from proxy.core.wire.as_stream import block_frames
+from proxy.core.wire.codec import Json
+from proxy.core.wire.rounds import Block, Round, content_of, is_think
+from proxy.core.wire.sse import BrokenStream, Frame
 
 
 class Intake:

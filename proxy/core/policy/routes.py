@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.core import models
-from proxy.core.errors import ApiError, choices
+from proxy.core.policy import models
+from proxy.core.wire.errors import ApiError, choices
 
 DEFAULT = "default"
 THINK_VALUES = {

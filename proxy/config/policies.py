@@ -6,11 +6,12 @@ import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
-from proxy.core import text
-from proxy.core.errors import UserError, choices
-from proxy.core.inject import BARE, Policy
+from proxy import text
+from proxy.core.policy.inject import BARE, Policy
+from proxy.core.wire.errors import choices
+from proxy.errors import UserError
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 BUNDLED = (
     _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
 )

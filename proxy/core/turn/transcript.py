@@ -1,14 +1,14 @@
 """A turn as the model lived it: what goes into the next round, and what is stored at the end."""
 
-from proxy.core import records, threads
-from proxy.core.blocks import THINKING, call_names, identity, unmarked
-from proxy.core.codec import Json, dumps, plain
-from proxy.core.keys import marks, reply_keys
-from proxy.core.plan import Plan
-from proxy.core.records import PolicyRecord, ReplyRecord, Step, ThreadRecord
-from proxy.core.restore import has_thinking
-from proxy.core.rounds import Round
-from proxy.core.splice import is_said, to_messages
+from proxy.core.history import records, threads
+from proxy.core.history.keys import marks, reply_keys
+from proxy.core.history.plan import Plan
+from proxy.core.history.records import PolicyRecord, ReplyRecord, Step, ThreadRecord
+from proxy.core.history.restore import has_thinking
+from proxy.core.history.splice import is_said, to_messages
+from proxy.core.wire.blocks import THINKING, call_names, identity, unmarked
+from proxy.core.wire.codec import Json, dumps, plain
+from proxy.core.wire.rounds import Round
 
 
 class Transcript:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from proxy.core.codec import Json
+from proxy.core.wire.codec import Json
 
 COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _OUTPUT_SIDE = ("output_tokens", "output_tokens_details", "server_tool_use")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from proxy.core import sse
-from proxy.core.codec import Json, dumps
-from proxy.core.rounds import content_of
-from proxy.core.sse import Frame
+from proxy.core.wire import sse
+from proxy.core.wire.codec import Json, dumps
+from proxy.core.wire.rounds import content_of
+from proxy.core.wire.sse import Frame
 
 
 def block_frames(message: Json) -> Iterator[Frame]:

@@ -1,9 +1,9 @@
 """The end of a reply that was put together from rounds, as JSON or as a stream's last frames."""
 
-from proxy.core import sse, usage
-from proxy.core.codec import Json, dumps
-from proxy.core.reply import Reply
-from proxy.core.rounds import Round, content_of, delta_of, is_think
+from proxy.core.turn.reply import Reply
+from proxy.core.wire import sse, usage
+from proxy.core.wire.codec import Json, dumps
+from proxy.core.wire.rounds import Round, content_of, delta_of, is_think
 
 _IN_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
 

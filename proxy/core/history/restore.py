@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from proxy.core import notes, records
-from proxy.core.blocks import THINKING, identity, live_calls, role, without_thinking
-from proxy.core.codec import Json
-from proxy.core.keys import Echo, marks
-from proxy.core.records import ReplyRecord, Step
-from proxy.core.splice import is_said, splice, to_messages
+from proxy.core.history import records
+from proxy.core.history.keys import Echo, marks
+from proxy.core.history.records import ReplyRecord, Step
+from proxy.core.history.splice import is_said, splice, to_messages
+from proxy.core.wire import notes
+from proxy.core.wire.blocks import THINKING, identity, live_calls, role, without_thinking
+from proxy.core.wire.codec import Json
 
 Found = list[tuple[Echo, ReplyRecord]]
 

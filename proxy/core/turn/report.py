@@ -1,8 +1,8 @@
 """What the log says about a turn."""
 
-from proxy.core import notes, usage
-from proxy.core.codec import Json
-from proxy.core.turn import Done, Turn
+from proxy.core.turn.machine import Done, Turn
+from proxy.core.wire import notes, usage
+from proxy.core.wire.codec import Json
 
 #: A turn that the proxy did not read: relayed, or refused before any round.
 UNREAD: Json = {

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from proxy.core.blocks import as_blocks, live_calls
-from proxy.core.codec import Json, WrongShape, dumps, loads
-from proxy.core.inject import Injection, Policy
-from proxy.core.keys import digest
+from proxy.core.history.keys import digest
+from proxy.core.policy.inject import Injection, Policy
+from proxy.core.wire.blocks import as_blocks, live_calls
+from proxy.core.wire.codec import Json, WrongShape, dumps, loads
 
 VERSION = 1
 

@@ -1,10 +1,10 @@
 """Native mode: ask a model for summaries of its own thinking, within what the request allows."""
 
-from proxy.core import notes
-from proxy.core.blocks import as_blocks, role
-from proxy.core.codec import Json
-from proxy.core.models import Model
-from proxy.core.request import Request
+from proxy.core.policy.models import Model
+from proxy.core.wire import notes
+from proxy.core.wire.blocks import as_blocks, role
+from proxy.core.wire.codec import Json
+from proxy.core.wire.request import Request
 
 _MIN_BUDGET = 1024
 _MAX_BUDGET = 8192

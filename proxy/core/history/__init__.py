@@ -1,0 +1,1 @@
+"""Hidden rounds between turns: their keys, their records, and putting them back."""

@@ -1,0 +1,1 @@
+"""What the Messages API speaks: JSON, server-sent events, blocks, rounds, usage and errors."""
