@@ -1,4 +1,4 @@
-"""Waves of concurrent streams through `think-proxy serve`. docs/soak.md has the method."""
+"""Waves of concurrent streams through `think-proxy serve`. docs/performance.md has the method."""
 
 import argparse
 import asyncio
