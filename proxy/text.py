@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from unicodedata import category, east_asian_width
 
 # C0 and C1 controls except tab and newline, line separators, bidi overrides, lone surrogates.
@@ -38,3 +39,15 @@ def cells(text: str) -> int:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def table(rows: Sequence[Sequence[str]], *, right: bool = False, gap: int = 3) -> list[str]:
+    """Lines of aligned columns, all equally wide. A cell's text can't act on the terminal."""
+    safe = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(cells, column)) for column in zip(*safe, strict=True)]
+
+    def pad(text: str, width: int) -> str:
+        spaces = " " * (width - cells(text))
+        return spaces + text if right else text + spaces
+
+    return [(" " * gap).join(map(pad, row, widths)) for row in safe]

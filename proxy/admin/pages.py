@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 
 from proxy.errors import UserError
+from proxy.thoughts.entries import Entry
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log, Position
-from proxy.thoughts.records import Record
 
-#: A slice ends with the block in which it passes one of these.
+#: A slice ends with the chunk in which it passes one of these.
 MAX_RECORDS = 300
 MAX_FOUND_BYTES = 1 << 20
 MAX_SCAN_BYTES = 16 << 20
@@ -24,23 +24,23 @@ def page(state_dir: Path, query: Query, before: str | None, after: str | None) -
     """
     forwards = after is not None
     cursor = before if after is None else after
-    found: list[list[Record]] = []
+    found: list[list[Entry]] = []
     scanned = size = count = 0
     more = False
     with Log(state_dir) as log:
         position = origin = log.end() if cursor is None else _position(cursor)
-        for block in log.forwards(origin) if forwards else log.backwards(origin):
+        for chunk in log.forwards(origin) if forwards else log.backwards(origin):
             if more := count >= MAX_RECORDS or size >= MAX_FOUND_BYTES or scanned >= MAX_SCAN_BYTES:
                 break
-            matches = list(query.records(block))
-            found.append([record for *_, record in matches])
+            matches = list(query.entries(chunk))
+            found.append([entry for *_, entry in matches])
             count += len(matches)
             size += sum(len(line) for _, line, _ in matches)
-            scanned += len(block.data)
-            position = block.end if forwards else block.start
+            scanned += len(chunk.data)
+            position = chunk.end if forwards else chunk.start
     return msgspec.json.encode(
         {
-            "records": [record for part in (found if forwards else found[::-1]) for record in part],
+            "records": [entry for part in (found if forwards else found[::-1]) for entry in part],
             "more": more,
             "cursor": _cursor(position),
             "end": _cursor(origin) if cursor is None else None,

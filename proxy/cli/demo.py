@@ -17,8 +17,8 @@ from proxy.demo.upstream import scripted
 from proxy.server.app import running
 from proxy.server.listen import listen, url_of
 from proxy.text import count
+from proxy.thoughts.entries import Entry, ThoughtEntry
 from proxy.thoughts.read import Log, Position
-from proxy.thoughts.records import Record, Thought
 from proxy.thoughts.wrap import wrap
 
 _INTRODUCTION = """\
@@ -66,23 +66,21 @@ async def _show(url: str, state_dir: Path) -> None:
     _row(["What the app saw"], ["What the proxy logged"], width)
     position = Position()
     async for seen in converse(url, script.CANCELLATION):
-        logged: list[Record] = []
+        logged: list[Entry] = []
         with Log(state_dir) as log:
-            for block in log.forwards(position):
-                logged += [record for _, _, record in block.records()]
-                position = block.end
+            for chunk in log.forwards(position):
+                logged += [entry for _, _, entry in chunk.entries()]
+                position = chunk.end
         print("─" * width + "─┼─" + "─" * width)
         own = [each for each in logged if each.conversation == script.CANCELLATION.label]
-        _row(seen, [_in_words(record) for record in own], width)
+        _row(seen, [_in_words(entry) for entry in own], width)
     print("\nTo put it in front of your own app: think-proxy serve")
 
 
-def _in_words(record: Record) -> str:
-    if isinstance(record, Thought):
-        return f"Thought: {record.thought}"
-    return (
-        f"({count(record.rounds, 'upstream call')}, {count(record.restored, 'thought')} restored)"
-    )
+def _in_words(entry: Entry) -> str:
+    if isinstance(entry, ThoughtEntry):
+        return f"Thought: {entry.thought}"
+    return f"({count(entry.rounds, 'upstream call')}, {count(entry.restored, 'thought')} restored)"
 
 
 def _row(left: list[str], right: list[str], width: int) -> None:

@@ -9,10 +9,10 @@ from io import TextIOWrapper
 from typing import Any
 
 from proxy.cli import options
-from proxy.text import cells, one_line
+from proxy.text import one_line, table
+from proxy.thoughts.entries import TurnEntry
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log
-from proxy.thoughts.records import Turn
 from proxy.thoughts.summary import summarise
 from proxy.thoughts.times import parse_moment
 
@@ -43,8 +43,8 @@ def main(args: Namespace) -> int:
     query = Query(route=args.route, since=None if args.since is None else parse_moment(args.since))
     state_dir = options.load(args).state_dir
     with Log(state_dir) as log:
-        records = (record for block in query.blocks(log) for *_, record in query.records(block))
-        summary = summarise(record for record in records if isinstance(record, Turn))
+        entries = (entry for chunk in query.chunks(log) for *_, entry in query.entries(chunk))
+        summary = summarise(entry for entry in entries if isinstance(entry, TurnEntry))
     if args.json:
         print(json.dumps(summary, indent=2))
     elif summary["groups"]:
@@ -61,13 +61,13 @@ def _table(summary: dict[str, Any], width: int) -> Iterator[str]:
     groups, total = summary["groups"], summary["total"]
     rows = [*groups, total] if len(groups) > 1 else groups
     labels = [_label(row) if row is not total else ["total", "", "", ""] for row in rows]
-    names = _align([[""] * len(_NAMES), list(_NAMES), *labels], right=False)
+    names = table([[""] * len(_NAMES), _NAMES, *labels], gap=2)
     headings = [[figure[line] for figure in _FIGURES] for line in (1, 2)]
     values = [
         ["-" if row[key] is None else format(row[key], spec) for key, *_, spec in _FIGURES]
         for row in rows
     ]
-    figures = _align(headings + values, right=True)
+    figures = table(headings + values, right=True, gap=2)
     if len(names[0]) + 2 + len(figures[0]) <= width:
         yield from (f"{a}  {b}".rstrip() for a, b in zip(names, figures, strict=True))
     else:  # Too narrow to stand side by side, so each row's names go above its figures.
@@ -81,13 +81,3 @@ def _table(summary: dict[str, Any], width: int) -> Iterator[str]:
 def _label(group: dict[str, Any]) -> list[str]:
     policy = "@".join(filter(None, (group["policy"], (group["policy_version"] or "")[:8])))
     return [one_line((group | {"policy": policy})[name] or "-") for name in _NAMES]
-
-
-def _align(rows: list[list[str]], right: bool) -> list[str]:
-    widths = [max(map(cells, column)) for column in zip(*rows, strict=True)]
-
-    def pad(text: str, width: int) -> str:
-        gap = " " * (width - cells(text))
-        return gap + text if right else text + gap
-
-    return ["  ".join(map(pad, row, widths)) for row in rows]

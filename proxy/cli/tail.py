@@ -42,7 +42,7 @@ def main(args: Namespace) -> int:
 
     with Log(state_dir) as log:
         end = log.end()
-        start = picker.rewind(query.blocks(log, end), count)
+        start = picker.rewind(query.chunks(log, end), count)
         if picker.left_out:
             _say(f"Leaving out {picker.left_out:,} earlier failures. A larger -n shows them.")
         if start is None and args.follow:
@@ -51,9 +51,9 @@ def main(args: Namespace) -> int:
             matching = " that match" if query != Query() or args.grep else ""
             _say(f"No thoughts{matching} in {state_dir}.")
         start = start or end
-        for block in follow(log, start, _wait) if args.follow else log.forwards(start):
-            for line, record in picker.pick(block):
-                sys.stdout.write(json_line(line) + "\n" if args.json else renderer.render(record))
+        for chunk in follow(log, start, _wait) if args.follow else log.forwards(start):
+            for line, entry in picker.pick(chunk):
+                sys.stdout.write(json_line(line) + "\n" if args.json else renderer.render(entry))
     return 0
 
 

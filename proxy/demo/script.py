@@ -8,7 +8,7 @@ MODEL = "scripted-demo"
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     name: str
     input: Json
     result: str = ""
@@ -19,19 +19,19 @@ class Conversation:
     label: str
     policy: str
     #: What the customer says, each with the upstream's rounds that follow it.
-    exchanges: tuple[tuple[str, tuple[tuple[str | Call, ...], ...]], ...]
+    exchanges: tuple[tuple[str, tuple[tuple[str | ToolCall, ...], ...]], ...]
 
-    def rounds(self) -> list[tuple[str | Call, ...]]:
+    def rounds(self) -> list[tuple[str | ToolCall, ...]]:
         return [round_ for _, rounds in self.exchanges for round_ in rounds]
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ToolCall]:
         """Calls of the app's own tools."""
         parts = (part for round_ in self.rounds() for part in round_)
-        return [part for part in parts if isinstance(part, Call) and part.name != "think"]
+        return [part for part in parts if isinstance(part, ToolCall) and part.name != "think"]
 
 
-def _think(thought: str) -> Call:
-    return Call("think", {"thought": thought})
+def _think(thought: str) -> ToolCall:
+    return ToolCall("think", {"thought": thought})
 
 
 CANCELLATION = Conversation(
@@ -42,7 +42,7 @@ CANCELLATION = Conversation(
             "Please cancel HX92LM. My user id is customer_481.",
             (
                 (
-                    Call(
+                    ToolCall(
                         "get_reservation",
                         {"id": "HX92LM"},
                         "customer_481, economy, booked 3 days ago, insured, nothing flown",
@@ -79,7 +79,7 @@ CANCELLATION = Conversation(
             (
                 (
                     _think("Confirmed, and every condition holds. Next: cancel."),
-                    Call("cancel_reservation", {"id": "HX92LM"}, "cancelled, $420 refunded"),
+                    ToolCall("cancel_reservation", {"id": "HX92LM"}, "cancelled, $420 refunded"),
                 ),
                 ("HX92LM is cancelled. The $420 will reach your card in 5 to 7 business days.",),
             ),
@@ -94,10 +94,10 @@ BAGGAGE = Conversation(
         (
             "I'm customer_207. What would five bags cost on TR55QD?",
             (
-                (Call("get_reservation", {"id": "TR55QD"}, "economy, 2 passengers, no bags"),),
+                (ToolCall("get_reservation", {"id": "TR55QD"}, "economy, 2 passengers, no bags"),),
                 (
                     _think("Free bags go by tier and cabin. I have the cabin but not the tier."),
-                    Call("get_user", {"id": "customer_207"}, "silver"),
+                    ToolCall("get_user", {"id": "customer_207"}, "silver"),
                 ),
                 (_think("Silver in economy: 2 each, so 4 are free. 5 - 4 = 1 paid bag, $50."),),
                 ("Four bags are free, and the fifth costs $50.",),

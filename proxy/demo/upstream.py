@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from proxy.core.wire.codec import Json, dumps
-from proxy.demo.script import CONVERSATIONS, MODEL, Call
+from proxy.demo.script import CONVERSATIONS, MODEL, ToolCall
 
 
 @asynccontextmanager
@@ -37,7 +37,7 @@ async def _answer(request: web.BaseRequest) -> web.Response:
             "role": "assistant",
             "model": MODEL,
             "content": content,
-            "stop_reason": "tool_use" if isinstance(parts[-1], Call) else "end_turn",
+            "stop_reason": "tool_use" if isinstance(parts[-1], ToolCall) else "end_turn",
             "stop_sequence": None,
             "usage": {
                 "input_tokens": len(dumps(body)) // 4,
@@ -47,7 +47,7 @@ async def _answer(request: web.BaseRequest) -> web.Response:
     )
 
 
-def _block(part: str | Call) -> Json:
+def _block(part: str | ToolCall) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     call_id = f"toolu_{secrets.token_hex(16)}"

@@ -38,7 +38,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Arm:
+class ArmScore:
     name: str
     tasks: int
     trials: int
@@ -63,7 +63,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Report:
-    arms: list[Arm]
+    arms: list[ArmScore]
     comparisons: list[Comparison]
     notes: list[str]
 
@@ -98,9 +98,9 @@ def _estimate(k: int, values: list[float], method: Method) -> Estimate:
     return Estimate(k, len(values), fmean(values), *method(values, ALPHA))
 
 
-def _arm(name: str, tally: Tally, attempts: int) -> Arm:
+def _arm(name: str, tally: Tally, attempts: int) -> ArmScore:
     sizes = [n for _, n in tally.values()]
-    return Arm(
+    return ArmScore(
         name=name,
         tasks=len(tally),
         trials=sum(sizes),
@@ -135,7 +135,7 @@ def _compare(arm: str, baseline: str, tallies: dict[str, Tally], alpha: float) -
     )
 
 
-def _arm_notes(arm: Arm, trials: list[Trial]) -> Iterable[str]:
+def _arm_notes(arm: ArmScore, trials: list[Trial]) -> Iterable[str]:
     if arm.left_out:
         lost = len({trial.task for trial in trials}) - arm.tasks
         yield (

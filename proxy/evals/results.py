@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from proxy.errors import UserError
-from proxy.evals.records import NEEDS, SUCCESS, TASK, records
 from proxy.evals.report import Trial
+from proxy.evals.rows import NEEDS, SUCCESS, TASK, read_rows
 from proxy.text import decode
 
 RESULTS_VERSION = 1
@@ -42,7 +42,7 @@ def read(paths: Sequence[Path]) -> list[Trial]:
 
 def parse(text: str, file: str) -> list[Trial]:
     """The trials in one file's text. Their arm is empty if the file names none."""
-    found = [(where, _trial(fields, where)) for where, fields in records(text, file)]
+    found = [(where, _trial(fields, where)) for where, fields in read_rows(text, file)]
     if not found:
         raise UserError(f"{file} holds no trials. {NEEDS}")
     unnamed = [where for where, trial in found if not trial.arm]

@@ -3,8 +3,8 @@
 import json
 from dataclasses import asdict
 
-from proxy.evals.report import ALPHA, Arm, Comparison, Estimate, Report
-from proxy.text import cells, count, one_line
+from proxy.evals.report import ALPHA, ArmScore, Comparison, Estimate, Report
+from proxy.text import count, one_line, table
 
 FORMAT_VERSION = 1
 
@@ -36,16 +36,10 @@ def as_table(report: Report) -> str:
 
 
 def grid(rows: list[list[str]]) -> list[str]:
-    """Lines of left-aligned columns."""
-    rows = [[one_line(cell) for cell in row] for row in rows]
-    sizes = [max(map(cells, column)) for column in zip(*rows, strict=True)]
-    return [
-        "   ".join(c + " " * (size - cells(c)) for c, size in zip(row, sizes, strict=True)).rstrip()
-        for row in rows
-    ]
+    return [line.rstrip() for line in table(rows)]
 
 
-def _trials(arm: Arm) -> str:
+def _trials(arm: ArmScore) -> str:
     return " to ".join(map(str, sorted({arm.min_trials, arm.max_trials})))
 
 

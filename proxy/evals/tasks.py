@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from proxy.errors import UserError
-from proxy.evals.records import Record, json_records, records
 from proxy.evals.results import task_name, text_of
+from proxy.evals.rows import Row, json_rows, read_rows
 
 _FIELDS = ("task", "taskid", "taskname", "id")
 _HEADINGS = ("task", "tasks", "task_id")
@@ -15,7 +15,7 @@ _LONGEST = 100_000  # Linux takes 128 KiB in one argument.
 def read(path: Path) -> list[str]:
     """Tasks that `score` could not tell apart are refused here, before any is paid for."""
     tasks: dict[str, tuple[str, str]] = {}
-    for where, fields in _records(text_of(path, "file of tasks"), path):
+    for where, fields in _rows(text_of(path, "file of tasks"), path):
         value = next((fields[key] for key in _FIELDS if key in fields), None)
         if not (name := task_name({"task": value}, where)):
             raise UserError(f"{where}: no task in {fields!r:.120}. Fill in task, task_id or id.")
@@ -37,12 +37,12 @@ def read(path: Path) -> list[str]:
     return [task for _, task in tasks.values()]
 
 
-def _records(text: str, path: Path) -> Iterator[Record]:
+def _rows(text: str, path: Path) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson"):
-        yield from json_records(text, str(path), bare="task")
+        yield from json_rows(text, str(path), bare="task")
     elif suffix in (".csv", ".tsv"):
-        yield from records(text, str(path), {"task": _FIELDS})
+        yield from read_rows(text, str(path), {"task": _FIELDS})
     else:
         lines = enumerate((line.replace("\ufeff", "").strip() for line in text.split("\n")), 1)
         kept = [(n, line) for n, line in lines if line and not f"{line} ".startswith("# ")]

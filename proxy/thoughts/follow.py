@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Generator
 
-from proxy.thoughts.read import Block, Log, Position
+from proxy.thoughts.read import Chunk, Log, Position
 
 
 def follow(
     log: Log, position: Position, wait: Callable[[], object]
-) -> Generator[Block, None, None]:
+) -> Generator[Chunk, None, None]:
     """Every line from `position` on, once, without end. Calls `wait` each time it has caught up.
 
     It takes over `log` and closes it.
@@ -15,9 +15,9 @@ def follow(
     newer = log
     try:
         while True:
-            for block in log.forwards(position):
-                position = block.end
-                yield block
+            for chunk in log.forwards(position):
+                position = chunk.end
+                yield chunk
             if newer is log:
                 wait()
                 # Look first and then drain the file in hand, which may since have been deleted.

@@ -1,4 +1,4 @@
-"""Which records a reader wants, and which blocks it need not parse to find them."""
+"""Which entries a reader wants, and which chunks it need not parse to find them."""
 
 import re
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from proxy.thoughts.read import Block, Log, Position
-from proxy.thoughts.records import Record, Thought
+from proxy.thoughts.entries import Entry, ThoughtEntry
+from proxy.thoughts.read import Chunk, Log, Position
 
 #: Workers stamp a line before they get to write it, so lines are only nearly in order.
 _DISORDER = timedelta(minutes=1)
@@ -27,21 +27,21 @@ class Query:
     #: A phrase to find in any letter case, in a thought or in what is shown around it.
     search: str = ""
 
-    def blocks(self, log: Log, end: Position | None = None) -> Iterator[Block]:
-        """The blocks before `end`, newest first, as far back as `since` reaches."""
-        for block in log.backwards(end):
-            yield block
-            first = next(block.records(), None) if self.since else None
+    def chunks(self, log: Log, end: Position | None = None) -> Iterator[Chunk]:
+        """The chunks before `end`, newest first, as far back as `since` reaches."""
+        for chunk in log.backwards(end):
+            yield chunk
+            first = next(chunk.entries(), None) if self.since else None
             if self.since and first and self.since - first[2].ts > _DISORDER:
                 return
 
-    def records(self, block: Block) -> Iterator[tuple[int, bytes, Record]]:
-        """As `Block.records`, but only those that match."""
-        if any(_needle(name) not in block.data for _, name in self._names):
+    def entries(self, chunk: Chunk) -> Iterator[tuple[int, bytes, Entry]]:
+        """As `Chunk.entries`, but only those that match."""
+        if any(_needle(name) not in chunk.data for _, name in self._names):
             return
-        if self.search and _needle(self.search).lower() not in block.data.lower():
+        if self.search and _needle(self.search).lower() not in chunk.data.lower():
             return
-        for found in block.records():
+        for found in chunk.entries():
             if self._matches(found[2]):
                 yield found
 
@@ -50,13 +50,13 @@ class Query:
         keys = ("conversation", "route", "policy", "model")
         return [(key, name) for key in keys if (name := getattr(self, key)) is not None]
 
-    def _matches(self, record: Record) -> bool:
+    def _matches(self, entry: Entry) -> bool:
         for key, name in self._names:
-            if (getattr(record, key) or "") != name:
+            if (getattr(entry, key) or "") != name:
                 return False
-        if self.since and record.ts < self.since:
+        if self.since and entry.ts < self.since:
             return False
-        return not self.search or self.search.lower() in _searchable(record).lower()
+        return not self.search or self.search.lower() in _searchable(entry).lower()
 
 
 def _needle(text: str) -> bytes:
@@ -64,14 +64,14 @@ def _needle(text: str) -> bytes:
     return max((run[0] for run in _LITERAL.finditer(text)), key=len, default="").encode()
 
 
-def _searchable(record: Record) -> str:
-    parts = [record.conversation, record.id]
-    if isinstance(record, Thought):
-        parts.append(record.thought)
+def _searchable(entry: Entry) -> str:
+    parts = [entry.conversation, entry.id]
+    if isinstance(entry, ThoughtEntry):
+        parts.append(entry.thought)
     else:
-        parts += [*record.tool_results, *record.tool_calls, *record.notes]
-        if record.error:
-            parts += [record.error.type, record.error.message]
-        if record.refusal:
-            parts += [record.refusal.category, record.refusal.explanation]
+        parts += [*entry.tool_results, *entry.tool_calls, *entry.notes]
+        if entry.error:
+            parts += [entry.error.type, entry.error.message]
+        if entry.refusal:
+            parts += [entry.refusal.category, entry.refusal.explanation]
     return "\n".join(filter(None, parts))

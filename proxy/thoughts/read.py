@@ -1,7 +1,7 @@
-"""Read the log forwards or backwards across its files, a block of whole lines at a time.
+"""Read the log forwards or backwards across its files, a chunk of whole lines at a time.
 
-Memory is bounded by the block size or the longest line. A last line with no newline is still
-being written, or was torn, and is never part of a block.
+Memory is bounded by the chunk size or the longest line. A last line with no newline is still
+being written, or was torn, and is never part of a chunk.
 """
 
 import os
@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
+from proxy.thoughts.entries import Entry, parse
 from proxy.thoughts.files import LIVE, log_files
-from proxy.thoughts.records import Record, parse
 
-BLOCK = 1 << 16
+CHUNK = 1 << 16
 
 
 class Position(NamedTuple):
@@ -32,7 +32,7 @@ class Position(NamedTuple):
         return Position(self.after, self.inode, self.offset + size)
 
 
-class Block(NamedTuple):
+class Chunk(NamedTuple):
     start: Position
     data: bytes
 
@@ -40,12 +40,12 @@ class Block(NamedTuple):
     def end(self) -> Position:
         return self.start.plus(len(self.data))
 
-    def records(self) -> Iterator[tuple[int, bytes, Record]]:
-        """Each thought and turn, oldest first, with its offset in the block and its line."""
+    def entries(self) -> Iterator[tuple[int, bytes, Entry]]:
+        """Each thought and turn, oldest first, with its offset in the chunk and its line."""
         offset = 0
         for line in self.data.split(b"\n")[:-1]:
-            if record := parse(line):
-                yield offset, line, record
+            if entry := parse(line):
+                yield offset, line, entry
             offset += len(line) + 1
 
 
@@ -73,29 +73,29 @@ class Log:
 
     def end(self) -> Position:
         """Just past the last whole line."""
-        return next((block.end for block in self.backwards()), Position())
+        return next((chunk.end for chunk in self.backwards()), Position())
 
     def holds(self, position: Position) -> bool:
         """False once the position's file has been deleted or emptied."""
         with self._file(bisect_right(self._rotated, position.after)) as (_, top, size):
             return top.inode == position.inode and position.offset <= size
 
-    def forwards(self, start: Position) -> Iterator[Block]:
+    def forwards(self, start: Position) -> Iterator[Chunk]:
         first = bisect_right(self._rotated, start.after)
         for index in range(first, len(self._rotated) + 1):
             with self._file(index) as (fd, top, size):
                 same = index == first and top.inode == start.inode and start.offset <= size
                 for offset, data in _forwards(fd, start.offset if same else 0, size):
-                    yield Block(top.plus(offset), data)
+                    yield Chunk(top.plus(offset), data)
 
-    def backwards(self, end: Position | None = None) -> Iterator[Block]:
+    def backwards(self, end: Position | None = None) -> Iterator[Chunk]:
         last = len(self._rotated) if end is None else bisect_right(self._rotated, end.after)
         for index in range(last, -1, -1):
             with self._file(index) as (fd, top, size):
                 if end is not None and index == last:
                     size = min(size, end.offset) if top.inode == end.inode else 0
                 for offset, data in _backwards(fd, size):
-                    yield Block(top.plus(offset), data)
+                    yield Chunk(top.plus(offset), data)
 
     def _list(self) -> list[str]:
         return [path.name for path in log_files(self.state_dir) if path.name != LIVE]
@@ -125,12 +125,12 @@ def _open(path: Path) -> BinaryIO | None:
 
 
 def _forwards(fd: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    size = BLOCK
+    size = CHUNK
     while start < end:
         data = os.pread(fd, min(size, end - start), start)
         if cut := data.rfind(b"\n") + 1:
             yield start, data[:cut]
-            start, size = start + cut, BLOCK
+            start, size = start + cut, CHUNK
         elif len(data) < size:
             return
         else:
@@ -138,14 +138,14 @@ def _forwards(fd: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
 
 
 def _backwards(fd: int, end: int) -> Iterator[tuple[int, bytes]]:
-    size = BLOCK
+    size = CHUNK
     while end > 0:
         start = max(0, end - size)
         data = os.pread(fd, end - start, start)
         first = data.find(b"\n") + 1 if start else 0
         if lines := data[first : data.rfind(b"\n") + 1]:
             yield start + first, lines
-            end, size = start + first, BLOCK
+            end, size = start + first, CHUNK
         elif start == 0:
             return
         else:

@@ -8,7 +8,7 @@ from typing import Self, TextIO
 from zlib import crc32
 
 from proxy.text import one_line, printable
-from proxy.thoughts.records import Record, Thought, Turn
+from proxy.thoughts.entries import Entry, ThoughtEntry, TurnEntry
 from proxy.thoughts.wrap import wrap
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
@@ -17,7 +17,7 @@ _ENDINGS = {"end_turn": "replied", "stop_sequence": "replied", "max_tokens": "ra
 
 
 class Renderer:
-    """Takes records in the log's order. A heading goes up whenever the turn changes."""
+    """Takes entries in the log's order. A heading goes up whenever the turn changes."""
 
     def __init__(self, width: int | None = None, colour: bool = False) -> None:
         """With no `width`, it follows the terminal's."""
@@ -30,33 +30,33 @@ class Renderer:
         plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         return cls(colour=stream.isatty() and not plain)
 
-    def render(self, record: Record) -> str:
+    def render(self, entry: Entry) -> str:
         """Whole lines, each with its newline."""
         width = max(24, self._width or min(shutil.get_terminal_size((100, 24)).columns, 110))
-        hue = _HUES[crc32((record.conversation or "").encode()) % len(_HUES)]
+        hue = _HUES[crc32((entry.conversation or "").encode()) % len(_HUES)]
         bar = self._paint("│", hue)
         lines = []
-        if record.id != self._turn:
+        if entry.id != self._turn:
             lines += [""] if self._turn is not None else []
-            lines += self._heading(record, hue, width)
-        elif isinstance(record, Thought):
+            lines += self._heading(entry, hue, width)
+        elif isinstance(entry, ThoughtEntry):
             lines.append(bar)
-        self._turn = record.id
-        if isinstance(record, Thought):
-            for text, style in _thought(record):
+        self._turn = entry.id
+        if isinstance(entry, ThoughtEntry):
+            for text, style in _thought(entry):
                 lines += [f"{bar} {self._paint(row, style)}" for row in wrap(text, width - 2)]
         else:
             lead = self._paint("└→", hue)
-            for text, style in _outcome(record):
+            for text, style in _outcome(entry):
                 for row in wrap(text, width - 3):
                     lines.append(f"{lead} {self._paint(row, style)}")
                     lead = "  "
         return "".join(line.rstrip() + "\n" for line in lines)
 
-    def _heading(self, record: Record, hue: str, width: int) -> Iterator[str]:
-        name = one_line(record.conversation or "(no conversation)")
-        when = f"{record.ts.astimezone():%b %d %H:%M:%S}"
-        about = _joined(when, record.route, record.policy, record.model, f"turn {record.id[-6:]}")
+    def _heading(self, entry: Entry, hue: str, width: int) -> Iterator[str]:
+        name = one_line(entry.conversation or "(no conversation)")
+        when = f"{entry.ts.astimezone():%b %d %H:%M:%S}"
+        about = _joined(when, entry.route, entry.policy, entry.model, f"turn {entry.id[-6:]}")
         if len(wrap(f"{name}  {about}", width)) == 1:
             yield f"{self._paint(name, f'{_BOLD};{hue}')}  {self._paint(about, _DIM)}"
         else:
@@ -80,7 +80,7 @@ def _joined(*parts: str | None) -> str:
     return " · ".join(one_line(part) for part in parts if part)
 
 
-def _thought(thought: Thought) -> Iterator[tuple[str, str]]:
+def _thought(thought: ThoughtEntry) -> Iterator[tuple[str, str]]:
     if thought.source == "native":
         yield "thinking summary", _DIM
     if thought.thought is None:
@@ -93,7 +93,7 @@ def _thought(thought: Thought) -> Iterator[tuple[str, str]]:
         yield "(cut short)", _YELLOW
 
 
-def _outcome(turn: Turn) -> Iterator[tuple[str, str]]:
+def _outcome(turn: TurnEntry) -> Iterator[tuple[str, str]]:
     if error := turn.error:
         yield _joined(f"error {error.status or ''}".strip(), error.type, error.message), _RED
     elif turn.refused:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from proxy.thoughts.records import Turn
+from proxy.thoughts.entries import TurnEntry
 
 KEYS = ("route", "policy", "policy_version", "model", "mode")
 #: Callers choose the model's name, so past this many groups the rest share one.
@@ -31,7 +31,7 @@ class Sums:
     errors: int = 0
     usage_incomplete: int = 0
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: TurnEntry) -> None:
         self.turns += 1
         self.turns_with_thought += turn.thoughts > 0
         self.thoughts += turn.thoughts
@@ -61,7 +61,7 @@ class Sums:
         }
 
 
-def summarise(turns: Iterable[Turn]) -> dict[str, Any]:
+def summarise(turns: Iterable[TurnEntry]) -> dict[str, Any]:
     """`groups`, sorted by their names, and the `total`."""
     groups: dict[tuple[str | None, ...], Sums] = {}
     total = Sums()

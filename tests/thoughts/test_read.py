@@ -11,7 +11,7 @@ from proxy.thoughts import read
 from proxy.thoughts.files import LIVE, log_files
 from proxy.thoughts.follow import follow
 from proxy.thoughts.query import Query
-from proxy.thoughts.read import Block, Log, Position
+from proxy.thoughts.read import Chunk, Log, Position
 from proxy.thoughts.times import parse_moment
 from tests.thoughts.sample import ago, append, encode, rotate, thought
 
@@ -33,8 +33,8 @@ JUNK = [
 ]
 
 
-def ids(blocks: Iterable[Block]) -> list[str]:
-    return [record.id for block in blocks for *_, record in block.records()]
+def ids(chunks: Iterable[Chunk]) -> list[str]:
+    return [entry.id for chunk in chunks for *_, entry in chunk.entries()]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -42,7 +42,7 @@ def test_both_directions_meet_at_any_position_and_skip_junk(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch, seed: int
 ) -> None:
     chance = random.Random(seed)
-    monkeypatch.setattr(read, "BLOCK", chance.choice([1, 7, 200, 1000, 65536]))
+    monkeypatch.setattr(read, "CHUNK", chance.choice([1, 7, 200, 1000, 65536]))
     expected = [str(n) for n in range(40)]
     for id in expected:
         append(tmp_path, thought("é" * chance.choice([0, 30, 900]), id), chance.choice(JUNK))
@@ -52,9 +52,9 @@ def test_both_directions_meet_at_any_position_and_skip_junk(
     append(tmp_path, encode(thought("half written", "half"))[:-1])
 
     with Log(tmp_path) as log:
-        blocks = list(log.forwards(Position()))
-        assert ids(blocks) == ids(reversed(list(log.backwards()))) == expected
-    middle = chance.choice(blocks).end
+        chunks = list(log.forwards(Position()))
+        assert ids(chunks) == ids(reversed(list(log.backwards()))) == expected
+    middle = chance.choice(chunks).end
     rotate(tmp_path)
     with Log(tmp_path) as log:
         assert ids(reversed(list(log.backwards(middle)))) + ids(log.forwards(middle)) == expected
@@ -92,8 +92,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path: Path) -> None:
     append(tmp_path, encode(thought("x" * 2000)) * 5000)
     tracemalloc.start()
     with Log(tmp_path) as log:
-        for blocks in (log.forwards(Position()), log.backwards()):
-            assert sum(1 for block in blocks for _ in block.records()) == 5000
+        for chunks in (log.forwards(Position()), log.backwards()):
+            assert sum(1 for chunk in chunks for _ in chunk.entries()) == 5000
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 20
@@ -126,8 +126,8 @@ def test_following_survives_all_that_happens_between_two_looks(tmp_path: Path) -
     ]
     seen = []
     with pytest.raises(IndexError):
-        for block in follow(Log(state), Position(), lambda: steps.pop(0)()):
-            seen += ids([block])
+        for chunk in follow(Log(state), Position(), lambda: steps.pop(0)()):
+            seen += ids([chunk])
     assert seen == list("abcdefghi")
 
 
@@ -144,10 +144,10 @@ def test_following_a_busy_writer_gives_each_line_once(tmp_path: Path) -> None:
     writer.start()
     last_looks = [None, None]
     seen = []
-    blocks = follow(Log(tmp_path), Position(), lambda: writer.is_alive() or last_looks.pop())
-    with closing(blocks), pytest.raises(IndexError):
-        for block in blocks:
-            seen += ids([block])
+    chunks = follow(Log(tmp_path), Position(), lambda: writer.is_alive() or last_looks.pop())
+    with closing(chunks), pytest.raises(IndexError):
+        for chunk in chunks:
+            seen += ids([chunk])
     assert seen == expected
 
 
@@ -156,9 +156,9 @@ def test_since_stops_early_but_allows_for_lines_a_little_out_of_order(tmp_path: 
     append(tmp_path, *[thought("x" * 500, "late", ts=ago(hours=1, seconds=5))] * 300)
     query = Query(since=parse_moment("1h"))
     with Log(tmp_path) as log:
-        blocks = list(query.blocks(log))
-    assert [record.id for block in blocks for *_, record in query.records(block)] == ["wanted"]
-    assert ids(blocks).count("old") < 200
+        chunks = list(query.chunks(log))
+    assert [entry.id for chunk in chunks for *_, entry in query.entries(chunk)] == ["wanted"]
+    assert ids(chunks).count("old") < 200
 
 
 def test_following_starts_over_in_a_file_that_was_emptied(tmp_path: Path) -> None:
@@ -168,8 +168,8 @@ def test_following_starts_over_in_a_file_that_was_emptied(tmp_path: Path) -> Non
         lambda: append(tmp_path, thought("longer than what was there" * 20, "b")),
     ]
     seen = []
-    blocks = follow(Log(tmp_path), Position(), lambda: steps.pop(0)())
-    with closing(blocks), pytest.raises(IndexError):
-        for block in blocks:
-            seen += ids([block])
+    chunks = follow(Log(tmp_path), Position(), lambda: steps.pop(0)())
+    with closing(chunks), pytest.raises(IndexError):
+        for chunk in chunks:
+            seen += ids([chunk])
     assert seen == ["a", "b"]

@@ -43,14 +43,14 @@ class _Line(msgspec.Struct, tag_field="event"):
     model: str | None = None
 
 
-class Thought(_Line, tag="thought"):
+class ThoughtEntry(_Line, tag="thought"):
     round: int = 1
     source: str = "tool"
     thought: str | None = None
     truncated: bool = False
 
 
-class Turn(_Line, tag="turn"):
+class TurnEntry(_Line, tag="turn"):
     mode: str | None = None
     policy_version: str | None = None
     rounds: int = 0
@@ -77,14 +77,14 @@ class Turn(_Line, tag="turn"):
         return self.refused or self.error is not None
 
 
-Record = Thought | Turn
-_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+Entry = ThoughtEntry | TurnEntry
+_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
-def parse(line: bytes) -> Record | None:
+def parse(line: bytes) -> Entry | None:
     """None for a line that is torn, purged, of another version or not ours at all."""
     try:
-        record = _DECODER.decode(line)
+        entry = _DECODER.decode(line)
     except (ValueError, RecursionError):
         return None
-    return record if 1 < record.ts.year < 9999 else None  # The rest have no local time.
+    return entry if 1 < entry.ts.year < 9999 else None  # The rest have no local time.

@@ -1,4 +1,4 @@
-"""Splitting the text of a result file into records, whether it is JSON, JSONL or a table."""
+"""Splitting the text of a result file into rows, whether it is JSON, JSONL or a table."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ Columns = Mapping[str, Sequence[str]]
 _TRIAL: Columns = {"task": TASK, "success": SUCCESS}
 
 # Where a record is, for messages, and its fields under their plain names.
-Record = tuple[str, dict[str, Any]]
+Row = tuple[str, dict[str, Any]]
 
 # What may stand between values: space, commas, comments and Markdown fences.
 _GAP = re.compile(r"(?:[\s,\ufeff]|(?:#|//|```).*)*")
@@ -27,19 +27,19 @@ _LISTS = ("simulations", "results")
 _JSON = re.compile(r'\{|\[\s*(?:[\[\]{"]|\Z)')
 
 
-def records(text: str, file: str, columns: Columns = _TRIAL) -> Iterator[Record]:
+def read_rows(text: str, file: str, columns: Columns = _TRIAL) -> Iterator[Row]:
     """The content decides the format, whatever the file is called."""
     start = _skip(text, 0)
     if start == len(text):
         return iter(())
-    return json_records(text, file) if _JSON.match(text, start) else _table(text, file, columns)
+    return json_rows(text, file) if _JSON.match(text, start) else _table(text, file, columns)
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> Record:
+def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> Row:
     fields: dict[str, Any] = {}
     for name, value in pairs:
         key = _plain(name)
@@ -54,7 +54,7 @@ def _skip(text: str, at: int) -> int:
     return gap.end() if gap else at
 
 
-def json_records(text: str, file: str, bare: str = "") -> Iterator[Record]:
+def json_rows(text: str, file: str, bare: str = "") -> Iterator[Row]:
     """Read one JSON value after another, which covers both JSON and JSONL.
 
     A value that is only a string or a number is taken for the field `bare`, if one is named.
@@ -79,7 +79,7 @@ def json_records(text: str, file: str, bare: str = "") -> Iterator[Record]:
         yield from _unwrap(value, file, line, bare)
 
 
-def _unwrap(value: Any, file: str, line: int, bare: str) -> Iterator[Record]:
+def _unwrap(value: Any, file: str, line: int, bare: str) -> Iterator[Row]:
     if isinstance(value, dict) and not any(_plain(name) in TASK for name in value):
         wanted = (f"{bare}s",) if bare else _LISTS
         lists = [v for name, v in value.items() if _plain(name) in wanted]
@@ -95,7 +95,7 @@ def _unwrap(value: Any, file: str, line: int, bare: str) -> Iterator[Record]:
         yield _fields(item.items(), where)
 
 
-def _table(text: str, file: str, columns: Columns) -> Iterator[Record]:
+def _table(text: str, file: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))  # Cells may hold transcripts.
     lines = io.StringIO(text).readlines()
     above, delimiter, header = _header(lines, file, columns)
