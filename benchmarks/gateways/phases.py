@@ -11,20 +11,22 @@ from time import process_time_ns, thread_time_ns
 from typing import Any
 
 from proxy import cli
-from proxy.core.history import keys, plan
-from proxy.core.turn import machine
-from proxy.server import messages
+from proxy.core.history import keys, planning
+from proxy.core.turn.machine import TurnMachine
+from proxy.engine import prepare
+from proxy.engine.journal import Journal
+from proxy.platforms import Endpoint
 from proxy.store import sqlite
 
 _WARM_UP = 150
 _PHASES: dict[str, list[tuple[object, str]]] = {
-    "split the body": [(messages, "Request")],
-    "plan": [(messages, "advance")],
+    "split the body": [(Endpoint, "read_request")],
+    "plan": [(planning, "survey"), (prepare, "find"), (planning, "plan_turn")],
     "  of which keys": [(keys, "_echoes"), (keys.History, "link")],
-    "  of which records and splicing": [(plan, "find"), (plan, "restore")],
+    "  of which records and splicing": [(prepare, "find"), (planning, "restore")],
     "SQLite, on its threads": [(sqlite._Lane, "_run")],
-    "build the request, read the reply": [(machine.Turn, "begin"), (machine.Turn, "receive")],
-    "log and metrics": [(messages.Messages, "log")],
+    "build the request, read the reply": [(TurnMachine, "start_round"), (TurnMachine, "receive")],
+    "log and metrics": [(Journal, "end")],
 }
 
 

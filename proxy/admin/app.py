@@ -13,10 +13,10 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy.admin import viewer
-from proxy.admin.metrics import Metrics
 from proxy.config.schema import is_loopback
 from proxy.errors import UserError
 from proxy.silent import SILENT
+from proxy.telemetry.metrics import Metrics
 
 
 @asynccontextmanager

@@ -14,8 +14,8 @@ from proxy.cli import process
 from proxy.demo import script
 from proxy.demo.app import converse
 from proxy.demo.upstream import scripted
-from proxy.server.app import running
 from proxy.server.listen import listen, url_of
+from proxy.server.serving import running
 from proxy.text import count
 from proxy.thoughts.entries import Entry, ThoughtEntry
 from proxy.thoughts.read import Log, Position
@@ -40,20 +40,20 @@ def main(args: Namespace) -> int:
 
 
 async def _demo(args: Namespace, state_dir: Path) -> None:
-    upstream, listener = listen("127.0.0.1", 0), listen("127.0.0.1", 0)
+    upstream, bound = listen("127.0.0.1", 0), listen("127.0.0.1", 0)
     flags = {"upstream": url_of(upstream), "state_dir": state_dir, "admin_port": args.admin_port}
     settings = config.load(flags, environ={})
     async with AsyncExitStack() as stack:
-        metrics = None
+        listeners = []
         if args.view:
             admin = listen("127.0.0.1", settings.admin_port or 0, "--admin-port")
-            metrics = await process.start_admin(stack, settings, admin)
+            listeners = await process.start_admin(stack, settings, admin)
         await stack.enter_async_context(scripted(upstream))
-        await stack.enter_async_context(running(settings, listener, process.say, metrics))
+        await stack.enter_async_context(running(settings, bound, process.say, listeners))
         for conversation in script.CONVERSATIONS[:-1] if args.view else ():
-            async for _ in converse(url_of(listener), conversation):
+            async for _ in converse(url_of(bound), conversation):
                 pass
-        await _show(url_of(listener), state_dir)
+        await _show(url_of(bound), state_dir)
         if args.view:
             stop = process.on_stop(lambda: None)
             print(f"\nThe viewer is at {url_of(admin)}/ until you press Ctrl-C.", flush=True)

@@ -1,5 +1,6 @@
 """`think-proxy explain REQUEST.json`: print the body that would go upstream, and say why."""
 
+import asyncio
 import json
 import sys
 from argparse import ArgumentParser, Namespace
@@ -8,12 +9,15 @@ from pathlib import Path
 from proxy import text
 from proxy.cli import options
 from proxy.config.policies import Policies
-from proxy.core.history.plan import Plan, Wish, advance, prepare
+from proxy.core.history.plan import Options
 from proxy.core.policy import models, routes
+from proxy.core.turn.transcript import first_request
 from proxy.core.wire import notes
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.request import Request
+from proxy.engine.prepare import prepare
+from proxy.engine.storage import NoRecords
 from proxy.errors import UserError
 
 
@@ -50,15 +54,13 @@ def _explain(args: Namespace, body: bytes, noted: list[str]) -> bytes:
         route = routes.for_model(config.routes, request.model)
     think, name = routes.overrides(route, args.think, args.policy)
     model = models.describe(request.model, config.model_table)
-    wish = Wish(think, Policies(config.policies).get(name), model, b"", None, route.only_with_tools)
-    steps = prepare(request, wish, noted)
-    plan = advance(steps, None)
-    while not isinstance(plan, Plan):
-        plan = advance(steps, {})
-    made = plan.injection
+    asked = Options(route, think, Policies(config.policies).get(name), model, owner=b"")
+    plan = asyncio.run(prepare(request, asked, NoRecords()))
+    noted += plan.notes
+    added = plan.injection
     print(
-        f"route {route.name}, mode {made.mode}, policy {made.policy}, to {route.upstream}\n"
+        f"route {route.name}, mode {added.mode}, policy {added.policy}, to {route.upstream}\n"
         "Earlier hidden rounds are not shown: only the caller's credential finds them.",
         file=sys.stderr,
     )
-    return body if made.mode == "off" else plan.body(plan.fields, plan.lead.messages)
+    return body if added.mode == "off" else first_request(plan)

@@ -7,7 +7,7 @@ from pathlib import Path
 from proxy import config
 from proxy.cli import options
 from proxy.config.policies import NAME, Policies
-from proxy.core.policy.inject import BARE
+from proxy.core.policy.prompt import BARE
 from proxy.errors import UserError
 from proxy.text import printable
 

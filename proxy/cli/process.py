@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from proxy.config import Config
+from proxy.engine.events import Listener
 from proxy.errors import UserError
-from proxy.server.journal import Observer
 from proxy.text import printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -58,12 +58,13 @@ def on_stop(hurry: Callable[[], None]) -> asyncio.Event:
     return stop
 
 
-async def start_admin(stack: AsyncExitStack, config: Config, listener: socket.socket) -> Observer:
+async def start_admin(
+    stack: AsyncExitStack, config: Config, bound: socket.socket
+) -> list[Listener]:
+    """Returns the listeners that feed it."""
     from proxy.admin.app import running
-    from proxy.admin.metrics import Metrics
+    from proxy.telemetry.metrics import Metrics
 
     metrics = Metrics()
-    await stack.enter_async_context(
-        running(listener, config.state_dir, metrics, config.admin_token)
-    )
-    return metrics
+    await stack.enter_async_context(running(bound, config.state_dir, metrics, config.admin_token))
+    return [metrics]

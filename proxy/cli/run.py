@@ -19,8 +19,8 @@ from pathlib import Path
 from proxy.cli import options, process
 from proxy.config import Config
 from proxy.errors import UserError
-from proxy.server.app import running
 from proxy.server.listen import listen, url_of
+from proxy.server.serving import running
 
 _PASSED_ON = {
     signal.SIGHUP,
@@ -44,14 +44,14 @@ def main(args: Namespace) -> int:
         raise UserError("name the command to run: think-proxy run -- CMD…")
     config = options.load(args)
     process.make_state_dir(config)
-    listener = listen(args.host or "127.0.0.1", config.port if args.port else 0)
+    bound = listen(args.host or "127.0.0.1", config.port if args.port else 0)
     admin = listen(config.admin_host, config.admin_port or 0) if args.admin_port else None
     # Blocked before any thread starts, so that only `_wait` takes them.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
     signal.signal(signal.SIGCHLD, lambda *_: None)
     started: Future[None] = Future()
     finished: Future[None] = Future()
-    serve = _serve(config, listener, admin, started, finished)
+    serve = _serve(config, bound, admin, started, finished)
     thread = threading.Thread(target=asyncio.run, args=(serve,))
     thread.start()
     try:
@@ -60,7 +60,7 @@ def main(args: Namespace) -> int:
             child = os.posix_spawnp(
                 command[0],
                 command,
-                options.client_environment(url_of(listener)),
+                options.client_environment(url_of(bound)),
                 setsigmask=before,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
@@ -77,16 +77,16 @@ def main(args: Namespace) -> int:
 
 async def _serve(
     config: Config,
-    listener: socket.socket,
+    bound: socket.socket,
     admin: socket.socket | None,
     started: Future[None],
     finished: Future[None],
 ) -> None:
     async with AsyncExitStack() as stack:
         try:
-            metrics = await process.start_admin(stack, config, admin) if admin else None
-            report = partial(_append, config.state_dir / "run.log")
-            await stack.enter_async_context(running(config, listener, report, metrics))
+            listeners = await process.start_admin(stack, config, admin) if admin else []
+            warn = partial(_append, config.state_dir / "run.log")
+            await stack.enter_async_context(running(config, bound, warn, listeners))
         except Exception as error:
             started.set_exception(error)
             return

@@ -12,8 +12,8 @@ from proxy.cli import options, process
 from proxy.config import Config
 from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
-from proxy.server.app import running
 from proxy.server.listen import listen, url_of
+from proxy.server.serving import running
 from proxy.server.settings import Settings
 
 _MODES = {
@@ -33,24 +33,24 @@ def main(args: Namespace) -> int:
     config = options.load(args)
     settings = Settings(config, process.say)
     process.make_state_dir(config)
-    listener = listen(config.host, config.port)
-    _refuse_loop(config, listener)
+    bound = listen(config.host, config.port)
+    _refuse_loop(config, bound)
     admin = _admin_listener(config) if config.admin else None
-    banner = _banner(config, listener, admin)
+    banner = _banner(config, bound, admin)
     if config.workers > 1:
         from proxy.cli.workers import supervise
 
-        return supervise(settings, listener, admin, banner)
-    uvloop.run(_serve(settings, listener, admin, banner))
+        return supervise(settings, bound, admin, banner)
+    uvloop.run(_serve(settings, bound, admin, banner))
     return 0
 
 
 async def _serve(
-    settings: Settings, listener: socket.socket, admin: socket.socket | None, banner: str
+    settings: Settings, bound: socket.socket, admin: socket.socket | None, banner: str
 ) -> None:
     async with AsyncExitStack() as stack:
-        metrics = await process.start_admin(stack, settings.config, admin) if admin else None
-        proxy = await stack.enter_async_context(running(settings, listener, process.say, metrics))
+        listeners = await process.start_admin(stack, settings.config, admin) if admin else []
+        proxy = await stack.enter_async_context(running(settings, bound, process.say, listeners))
         stop = process.on_stop(proxy.traffic.abort_all)
         process.tune()
         print(banner, flush=True)
@@ -65,9 +65,9 @@ def _admin_listener(config: Config) -> socket.socket:
     return listen(config.admin_host, config.admin_port or 0, "--admin-port")
 
 
-def _refuse_loop(config: Config, listener: socket.socket) -> None:
+def _refuse_loop(config: Config, bound: socket.socket) -> None:
     """The plain case. Any other loop is caught by the `Via` header, on the first request."""
-    own = URL(url_of(listener))
+    own = URL(url_of(bound))
     for route in config.routes.values():
         url = URL(route.upstream)
         host = "127.0.0.1" if url.host == "localhost" else url.host
@@ -78,8 +78,8 @@ def _refuse_loop(config: Config, listener: socket.socket) -> None:
             )
 
 
-def _banner(config: Config, listener: socket.socket, admin: socket.socket | None) -> str:
-    route, url = config.routes[DEFAULT], url_of(listener)
+def _banner(config: Config, bound: socket.socket, admin: socket.socket | None) -> str:
+    route, url = config.routes[DEFAULT], url_of(bound)
     lines = [
         f"think-proxy is listening on {url}",
         f"  clients   export ANTHROPIC_BASE_URL={url}",

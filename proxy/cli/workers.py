@@ -16,22 +16,20 @@ import uvloop
 
 from proxy.cli import process
 from proxy.errors import UserError
-from proxy.server.app import running
+from proxy.server.serving import running
 from proxy.server.settings import Settings
 
 _SPAWN = multiprocessing.get_context("spawn")
 
 
 def supervise(
-    settings: Settings, listener: socket.socket, admin: socket.socket | None, banner: str
+    settings: Settings, bound: socket.socket, admin: socket.socket | None, banner: str
 ) -> int:
     instance, ready = secrets.token_hex(6), _SPAWN.Semaphore(0)
 
     def start() -> BaseProcess:
         """A new worker gets the last good settings."""
-        worker = _SPAWN.Process(
-            target=_work, args=(settings, listener, instance, ready, os.getpid())
-        )
+        worker = _SPAWN.Process(target=_work, args=(settings, bound, instance, ready, os.getpid()))
         worker.start()
         return worker
 
@@ -80,17 +78,17 @@ async def _keep_alive(
 
 
 def _work(
-    settings: Settings, listener: socket.socket, instance: str, ready: Semaphore, parent: int
+    settings: Settings, bound: socket.socket, instance: str, ready: Semaphore, parent: int
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until there is something to stop
 
     async def serve() -> None:
-        metrics = None
+        listeners = []
         if settings.config.admin:
-            from proxy.admin.metrics import Metrics
+            from proxy.telemetry.metrics import Metrics
 
-            metrics = Metrics()
-        async with running(settings, listener, process.say, metrics, instance) as proxy:
+            listeners = [Metrics()]
+        async with running(settings, bound, process.say, listeners, instance) as proxy:
             stop = process.on_stop(proxy.traffic.abort_all)
             process.tune()
             ready.release()

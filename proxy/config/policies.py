@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from proxy import text
-from proxy.core.policy.inject import BARE, Policy
+from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.wire.errors import choices
 from proxy.errors import UserError
 
@@ -80,12 +80,12 @@ def _files(folder: Path) -> dict[str, Path]:
 class Policies:
     """The bundled policies and a user's folder, which wins. Edits apply from the next `get`.
 
-    An edit that breaks a policy keeps its last good version, and is told to `report` once.
+    An edit that breaks a policy keeps its last good version, and is told to `warn` once.
     """
 
-    def __init__(self, folder: Path | None, report: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, folder: Path | None, warn: Callable[[str], None] = lambda _: None) -> None:
         self.folder = folder
-        self._report = report
+        self._warn = warn
         self._bundled = _files(BUNDLED)
         self._listed = stamp(folder) if folder else None
         self._paths = self._bundled | (_files(folder) if folder else {})
@@ -100,7 +100,7 @@ class Policies:
                 # A name stays once it is known: an editor may delete a file in order to save it.
                 self._paths |= _files(self.folder)
             except UserError as error:
-                self._report(str(error))
+                self._warn(str(error))
         return self._paths
 
     def get(self, name: str) -> Policy:
@@ -120,7 +120,7 @@ class Policies:
         except UserError as error:
             if not known:
                 raise
-            self._report(f"{error} The last good version of the policy stays in use.")
+            self._warn(f"{error} The last good version of the policy stays in use.")
             self.stale.add(name)
             policy = known[1]
         self._loaded[name] = (now, policy)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from proxy.config.policies import Policies, UnknownPolicy
-from proxy.core.policy.inject import BARE
+from proxy.core.policy.prompt import BARE
 from proxy.core.wire.errors import choices
 from proxy.errors import UserError
 from proxy.evals.outcome import Result

@@ -16,13 +16,15 @@ from time import monotonic
 from proxy.config import Config
 from proxy.core.policy.routes import DEFAULT, Route
 from proxy.core.wire.codec import Json
+from proxy.engine.events import Listener, TurnEvent
 from proxy.evals import command, outcome
 from proxy.evals.arms import Job
 from proxy.evals.folder import Folder
 from proxy.evals.outcome import Outcome, Result
-from proxy.server.app import running
 from proxy.server.listen import listen, url_of
+from proxy.server.serving import running
 from proxy.server.traffic import Traffic
+from proxy.thoughts.listener import turn_line
 
 ROUTE = "compare"
 
@@ -41,7 +43,7 @@ class Terms:
     patience: int
 
 
-class Runner:
+class Runner(Listener):
     def __init__(self, terms: Terms, folder: Folder, told: Callable[[Result], None]) -> None:
         self._terms = terms
         self._folder = folder
@@ -53,13 +55,13 @@ class Runner:
         #: Why the run stopped short, if it did.
         self.stopped = ""
 
-    async def run(self, jobs: Sequence[Job], config: Config, report: Callable[[str], None]) -> None:
+    async def run(self, jobs: Sequence[Job], config: Config, warn: Callable[[str], None]) -> None:
         queue = deque(jobs)
         self._check_budget()
         config = replace(config, routes=self._routes, file=None)
         with listen("127.0.0.1", 0) as listener:
             url = url_of(listener)
-            async with running(config, listener, report, self) as proxy:
+            async with running(config, listener, warn, [self]) as proxy:
                 count = min(self._terms.parallel, len(queue))
                 workers = (self._work(queue, url, proxy.traffic) for _ in range(count))
                 for error in await asyncio.gather(*workers, return_exceptions=True):
@@ -71,13 +73,11 @@ class Runner:
         self.stopped = self.stopped or reason
         self._halt.set()
 
-    def turn(self, line: Json) -> None:
+    def turn(self, event: TurnEvent) -> None:
+        line = turn_line(event)
         self._turns.get(line["conversation"], []).append(line)
         self._folder.spend(sum(outcome.usage([line]).values()))
         self._check_budget()
-
-    def fault(self, kind: str) -> None:
-        """The proxy reports these itself, and notes them on the turn."""
 
     def _check_budget(self) -> None:
         if (budget := self._terms.budget) and self._folder.spent >= budget:
@@ -168,5 +168,5 @@ async def _settled(traffic: Traffic, label: str) -> None:
     """A turn that the command left open is logged a moment after the command ends."""
     with suppress(TimeoutError):
         async with asyncio.timeout(5):
-            while any(each.about["conversation"] == label for each in traffic.exchanges):
+            while any(each.journal.about.conversation == label for each in traffic.exchanges):
                 await asyncio.sleep(0.01)

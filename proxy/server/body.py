@@ -10,6 +10,7 @@ from aiohttp.web import RequestPayloadError
 
 from proxy.config.schema import MB
 from proxy.core.wire.errors import ApiError
+from proxy.engine.work import compute
 from proxy.server.exchange import CallerLeft, Exchange
 
 _DECODERS: dict[str, Callable[[], codecs.DecompressionBaseHandler]] = {
@@ -54,7 +55,7 @@ async def read(exchange: Exchange, limit_mb: float, hold: Callable[[int], None])
         async for chunk in chunks(exchange, "max_body_mb", limit_mb):
             hold(len(chunk))
             parts.append(chunk)
-    return await exchange.compute(b"".join, parts)
+    return await compute(exchange.held, b"".join, parts)
 
 
 async def decompress(
@@ -77,4 +78,4 @@ async def decompress(
             hold(len(part))
             parts.append(part)
             await asyncio.sleep(0)
-    return await exchange.compute(b"".join, parts)
+    return await compute(exchange.held, b"".join, parts)

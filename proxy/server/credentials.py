@@ -8,8 +8,6 @@ from proxy.core.history.keys import digest
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
 
-_SHORTEST_SECRET = 8  # anything shorter is a stand-in, and would match ordinary words
-
 
 def presented(headers: Mapping[str, str]) -> list[str]:
     """The caller's credentials. The same key in any of the headers is one credential."""
@@ -28,31 +26,9 @@ def held_key(route: Route, given: list[str]) -> str:
     return os.environ[route.api_key_env].strip()
 
 
-def scope(route: Route, given: list[str]) -> bytes:
+def owner(route: Route, given: list[str]) -> bytes:
+    """A digest that is part of every key in the store, and so of the stored format."""
     return digest(b"scope", _bytes(route.conversation), *map(_bytes, given))
-
-
-def scrub(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[credential]")
-    return text
-
-
-def seal(record: bytes, given: list[str]) -> bytes:
-    """Swap a credential that the model repeated for a byte that JSON never holds."""
-    for mark, secret in enumerate(given):
-        if len(secret) >= _SHORTEST_SECRET:
-            record = record.replace(_bytes(secret), bytes([mark]))
-    return record
-
-
-def unseal(record: bytes, given: list[str]) -> bytes:
-    """Only the same credentials find a record, so they are at hand to put back."""
-    for mark, secret in enumerate(given):
-        if mark in record:
-            record = record.replace(bytes([mark]), _bytes(secret))
-    return record
 
 
 def _bytes(text: str) -> bytes:

@@ -1,21 +1,18 @@
 """One caller's request in flight, and the only way to answer it."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import TypeVar
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from proxy.core.wire.codec import Json
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
+from proxy.engine.journal import Journal
+from proxy.platforms import Endpoint
 
 Headers = CIMultiDict[str]
-T = TypeVar("T")
-_LARGE = 2 << 20
 
 
 class CallerLeft(Exception):
@@ -23,8 +20,25 @@ class CallerLeft(Exception):
 
 
 class Exchange:
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        path: str,
+        query: str,
+        endpoint: Endpoint,
+        credentials: list[str],
+        journal: Journal,
+    ) -> None:
         self.request = request
+        #: Still percent-encoded. The path is without the `/r/NAME` that picks a route.
+        self.path = path
+        self.query = query
+        self.endpoint = endpoint
+        #: What the caller gave as its key or token.
+        self.credentials = credentials
+        self.journal = journal
+        #: The request's body as it was sent, from when it is read until it is not needed.
+        self.body: bytes | None = None
         self.task = asyncio.current_task()
         self.response: web.StreamResponse | None = None
         #: When it began, when bytes last moved, and when the caller was last sent any.
@@ -35,17 +49,6 @@ class Exchange:
         self.between_events = False
         self.pings = False
         self.aborted: ApiError | None = None
-        #: What the log and the `x-think-*` headers say. `id` is set for a messages request.
-        self.about: Json = dict.fromkeys(("id", "conversation", "route", "policy", "model"))
-        self.about["policy"] = "none"
-        self.mode = "off"
-        self.notes: list[str] = []
-        #: Credentials, to be kept out of everything that is written down.
-        self.secrets: list[str] = []
-
-    async def compute(self, work: Callable[..., T], *arguments: object) -> T:
-        """Work on a large request goes to a thread, so that other callers' streams keep moving."""
-        return await asyncio.to_thread(work, *arguments) if self.held > _LARGE else work(*arguments)
 
     def abort(self, error: ApiError) -> None:
         """End the exchange from outside, whatever it is waiting for."""
@@ -89,21 +92,22 @@ class Exchange:
             async with asyncio.timeout(2):
                 if self.response is None:
                     if headers is None:
-                        retry = "true" if failure.retry else "false"
-                        headers = Headers({"Content-Type": "application/json"})
-                        headers["x-should-retry"] = retry
+                        own_headers, body = self.endpoint.write_error(failure)
+                        return await self.reply(failure.status, Headers(own_headers), body)
                     return await self.reply(failure.status, headers, failure.body)
                 if self.between_events:
-                    return await self.send(failure.as_event(), last=True)
+                    event = self.endpoint.write_stream(failure.as_event())
+                    return await self.send(event, last=True)
         if transport := self.request.transport:
             transport.abort()
 
     def _stamped(self, headers: Headers) -> Headers:
-        if turn_id := self.about["id"]:
-            headers["x-think-mode"] = self.mode
-            headers["x-think-policy"] = self.about["policy"]
-            headers["x-think-id"] = turn_id
-            if self.notes:
-                note = "; ".join(dict.fromkeys(self.notes))
+        journal = self.journal
+        if journal.about.id:
+            headers["x-think-mode"] = journal.mode
+            headers["x-think-policy"] = journal.about.policy
+            headers["x-think-id"] = journal.about.id
+            if journal.notes:
+                note = "; ".join(journal.notes)
                 headers["x-think-note"] = note.encode("unicode_escape").decode()
         return headers

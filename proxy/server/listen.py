@@ -14,8 +14,8 @@ def listen(host: str, port: int, setting: str = "--port") -> socket.socket:
         raise UserError(f"cannot listen on {host}:{port}: {reason}. Change {setting}.") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(bound: socket.socket) -> str:
     """Where a client on this machine reaches it."""
-    host, port = listener.getsockname()[:2]
+    host, port = bound.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

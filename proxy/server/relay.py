@@ -5,17 +5,19 @@ from time import monotonic
 
 from proxy.core.wire.errors import ApiError
 from proxy.server import body, upstream
+from proxy.server.call import Call, end_to_end
 from proxy.server.exchange import CallerLeft, Exchange
-from proxy.server.upstream import Call, Upstreams
+from proxy.server.upstream import Upstreams
 
 
 async def relay(
-    exchange: Exchange, upstreams: Upstreams, call: Call, limit_mb: float, read: bytes | None = None
+    exchange: Exchange, upstreams: Upstreams, call: Call, limit_mb: float
 ) -> tuple[int, str | None]:
-    """`read` is the body, if it has been read already. Returns the status and the request id."""
+    """Returns the status and the request id."""
     request = exchange.request
-    data: bytes | AsyncIterator[bytes] | None = read
-    if read is None and request.body_exists:
+    data: bytes | AsyncIterator[bytes] | None = exchange.body
+    exchange.body = None
+    if data is None and request.body_exists:
         body.check_size(request.content_length, "max_relay_mb", limit_mb)
         whole = request.content.is_eof()
         data = request.content.read_nowait() if whole else _upload(exchange, limit_mb)
@@ -25,11 +27,11 @@ async def relay(
         response = await upstreams.send(call, data, decompress=False)
     except upstream.ERRORS as error:
         raise upstream.to_error(error, call.route) from None
-    del data, read
+    del data
     try:
         exchange.moved = monotonic()
         status, content = response.status, response.content
-        headers = upstream.end_to_end(response.headers)
+        headers = end_to_end(response.headers)
         if call.held_key and status >= 400 and call.method != "HEAD":
             headers.popall("Content-Length", None)
             await exchange.reply(status, headers, call.conceal(await content.read()))

@@ -14,7 +14,8 @@ from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
 from proxy.server.upstream import tls_context
 
-Report = Callable[[str], None]
+#: Tells the operator something, in one line.
+Warn = Callable[[str], None]
 
 
 def check_routes(config: Config, policies: Policies) -> None:
@@ -37,8 +38,8 @@ def check_routes(config: Config, policies: Policies) -> None:
 
 
 class Settings:
-    def __init__(self, config: Config, report: Report) -> None:
-        self._report = report
+    def __init__(self, config: Config, warn: Warn) -> None:
+        self._warn = warn
         self._stamp = stamp(config.file) if config.file else None
         self.config = config
         self.policies = self._open_policies(config)
@@ -61,7 +62,7 @@ class Settings:
                 self.stale = ""
             except UserError as error:
                 if self.stale != str(error):
-                    self._report(f"{error} The last good config stays in use.")
+                    self._warn(f"{error} The last good config stays in use.")
                 self.stale = str(error)
         return self.config
 
@@ -81,14 +82,14 @@ class Settings:
         waiting = [key for key, value in fixed.items() if getattr(new, key) != value]
         self.config, self.policies = replace(new, **fixed), policies
         later = f" A restart is needed for: {', '.join(waiting)}." if waiting else ""
-        self._report(f"{new.file}: reloaded.{later}")
+        self._warn(f"{new.file}: reloaded.{later}")
 
     def _open_policies(self, config: Config) -> Policies:
-        policies = Policies(config.policies, self._report)
+        policies = Policies(config.policies, self._warn)
         check_routes(config, policies)
         for name in list(policies.paths()):  # so that each has a last good version
             try:
                 policies.get(name)
             except UserError as error:
-                self._report(str(error))
+                self._warn(str(error))
         return policies

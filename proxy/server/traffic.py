@@ -10,7 +10,6 @@ from time import monotonic
 
 from proxy.config import Config
 from proxy.config.schema import MB
-from proxy.core.wire import sse
 from proxy.core.wire.errors import ApiError
 from proxy.server.exchange import CallerLeft, Exchange
 
@@ -82,4 +81,4 @@ async def _ping(exchange: Exchange) -> None:
     transport = exchange.request.transport
     if exchange.pings and transport and not transport.get_write_buffer_size():
         with suppress(CallerLeft):
-            await exchange.send(sse.PING)
+            await exchange.send(exchange.endpoint.ping())

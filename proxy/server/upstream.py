@@ -4,7 +4,6 @@ import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from urllib.request import getproxies, proxy_bypass
 
@@ -15,7 +14,7 @@ from yarl import URL
 from proxy.config.schema import MB
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
-from proxy.server.exchange import Headers
+from proxy.server.call import Call
 
 #: What a call to the upstream, or reading its reply, can raise.
 ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -23,38 +22,6 @@ ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _CONNECT_SECONDS = 30
 #: Many servers close an idle connection at 5 s, which would race with its next use.
 _KEEP_SECONDS = 4
-_HOP_BY_HOP = frozenset(
-    {
-        "connection",
-        "expect",
-        "host",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
-)
-
-
-@dataclass(slots=True)
-class Call:
-    """Where a request goes, and with which headers."""
-
-    route: Route
-    method: str
-    #: The path and query, still percent-encoded.
-    target: str
-    headers: Headers
-    #: The upstream key, if it is the route's and not the caller's.
-    held_key: str = ""
-
-    def conceal(self, body: bytes) -> bytes:
-        """An error may repeat the key that it was sent, which the caller must not learn."""
-        return body.replace(self.held_key.encode(), b"[credential]") if self.held_key else body
 
 
 class Upstreams:
@@ -116,20 +83,6 @@ async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
     for start in range(0, len(body), MB):
         yield body[start : start + MB]
         await asyncio.sleep(0)
-
-
-def end_to_end(headers: Mapping[str, str]) -> Headers:
-    """The headers that are not about one connection, and not the proxy's own."""
-    skipped = _HOP_BY_HOP
-    if (named := headers.get("Connection", "").lower()) not in ("", "keep-alive", "close"):
-        skipped = skipped.union(name.strip() for name in named.split(","))
-    return Headers(
-        [
-            (name, value)
-            for name, value in headers.items()
-            if (lower := name.lower()) not in skipped and not lower.startswith("x-think")
-        ]
-    )
 
 
 def let_go(response: aiohttp.ClientResponse) -> None:

@@ -3,9 +3,9 @@ import base64
 import pytest
 
 from proxy.admin.app import running
-from proxy.admin.metrics import Metrics
 from proxy.errors import UserError
 from proxy.server.listen import listen, url_of
+from proxy.telemetry.metrics import Metrics
 from tests.support.chat import post, request
 from tests.support.replies import error, reply
 

@@ -2,14 +2,14 @@
 
 import json
 
-from proxy.core.policy.routes import Route
-from proxy.core.turn.machine import Again, Done, Turn
+from proxy.core.turn.events import Failed, Finished, NextRound
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
 from tests.fuzz import script
 from tests.support import replies
 from tests.support.chat import results_for
+from tests.support.core import Driver
 
 _RECOVERABLE = ("thread_unsupported_request", "thread_not_found")
 _REJECTED = Failure.from_status(400, b"`thinking` blocks cannot be modified", None, 0)
@@ -33,11 +33,11 @@ def build(dice):
     for _ in range(1 + dice.below(3)):
         earlier.append((data := replies.encode(body), think, rounds := []))
         turn = _play(data, think, model(rounds), stored)
-        if isinstance(turn.outcome, Failure):
+        if isinstance(turn.outcome, Failed):
             break
         reply = json.loads(turn.outcome.data)
         if any(block["type"] != "text" or block["text"].strip() for block in reply["content"]):
-            owed += turn.hidden_rounds > 0 and "thread" not in body
+            owed += turn.machine.summary().hidden_rounds > 0 and "thread" not in body
             body["messages"].append({"role": "assistant", "content": reply["content"]})
         if "thread" in body:
             body = {key: body[key] for key in body if key not in ("system", "tools")}
@@ -68,13 +68,13 @@ def build(dice):
 
 def _play(body, think, rounds, stored):
     """Run a turn, and add its records to `stored`."""
-    turn = Turn(script.plan_for(body, think, stored), Route(), [], 1 << 20)
+    turn = Driver(script.plan_for(body, think, stored))
     for reply in rounds:
-        turn.begin()
+        turn.start_round()
         turn.receive(reply)
-        if not isinstance(turn.outcome, Again):
+        if not isinstance(turn.outcome, NextRound):
             break
-    if isinstance(turn.outcome, Done):
+    if isinstance(turn.outcome, Finished):
         stored |= turn.outcome.records | stored
     return turn
 
@@ -118,7 +118,7 @@ def check(case):
         assert sound.count(script.THOUGHT.encode()) >= case["owed"], "a thought is not restored"
 
     theirs = _attempt(case, stored, b"theirs")
-    assert theirs == _attempt(case, {}, b"theirs"), "a record is used under another scope"
+    assert theirs == _attempt(case, {}, b"theirs"), "a record is used under another owner"
 
     if case["damaged"]:
         keys = list(stored)
@@ -129,27 +129,27 @@ def check(case):
             assert isinstance(damaged, bytes | str), "a damaged record costs the request"
 
 
-def _attempt(case, stored, scope):
+def _attempt(case, stored, owner):
     """The upstream's request, the code of an error that clients recover from, or None."""
     try:
-        plan = script.plan_for(case["body"], case["think"], stored, scope, case["prompt"])
+        plan = script.plan_for(case["body"], case["think"], stored, owner, case["prompt"])
     except WrongShape:
         return None
     except ApiError as error:
         assert "not valid JSON" not in str(error) or not _is_json(case["body"]), "JSON is blamed"
         return error.code if error.code in _RECOVERABLE else None
     # A plan must be good for a whole turn, with a rejected signature and a hidden round.
-    turn = Turn(plan, Route(), [], 1 << 20)
-    request = turn.begin()
+    turn = Driver(plan)
+    request = turn.start_round() or case["body"]
     plan.restored_thoughts()
     if plan.injection.mode != "off":
         turn.fail(_REJECTED)
-        if not isinstance(turn.outcome, Again):
-            turn = Turn(plan, Route(), [], 1 << 20)
+        if not isinstance(turn.outcome, NextRound):
+            turn = Driver(plan)
         for reply in _LAST_ROUNDS[not plan.injection.hides :]:
-            turn.begin()
+            turn.start_round()
             turn.receive(reply)
-        assert isinstance(turn.outcome, Done), "a plan cannot finish its turn"
+        assert isinstance(turn.outcome, Finished), "a plan cannot finish its turn"
     return request
 
 

@@ -70,7 +70,7 @@ def fuzz(name, args):
     import atheris
 
     with atheris.instrument_imports(include=["proxy"]):
-        import_module("proxy.core.turn.machine")
+        import_module("proxy.engine.run")
     from tests.fuzz.dice import Dice
 
     target, shortest = import_module(f"tests.fuzz.{name}"), {}

@@ -1,11 +1,9 @@
 """Requests and replies made from dice, and the few lines that drive the core without a server."""
 
-from proxy.core.history.plan import Plan, Wish, advance, prepare
-from proxy.core.policy import models
-from proxy.core.policy.inject import Policy
-from proxy.core.wire.request import Request
+from proxy.core.policy.prompt import Policy
 from tests.support import replies
 from tests.support.chat import LOOKUP, MODEL, NEW_MODEL, request
+from tests.support.core import make_plan
 
 #: A thought is a run of one character that nothing else holds, so any piece of one is noticed.
 SECRET = "~"
@@ -77,10 +75,5 @@ def frame(event):
     return b"event: %s\ndata: %s\n\n" % (name, replies.encode(event))
 
 
-def plan_for(body, think="tool", stored=None, scope=b"ours", prompt="Check first."):
-    parsed = Request(body)
-    wish = Wish(think, Policy("fuzz", prompt), models.describe(parsed.model), scope)
-    steps, found = prepare(parsed, wish, []), None
-    while not isinstance(step := advance(steps, found), Plan):
-        found = {key: stored[key] for key in step if key in (stored or {})}
-    return step
+def plan_for(body, think="tool", stored=None, owner=b"ours", prompt="Check first.", **route):
+    return make_plan(body, think, stored, owner, Policy("fuzz", prompt), **route)

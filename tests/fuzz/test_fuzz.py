@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from proxy.core.history import keys, plan, records
+from proxy.core.history import keys, records
+from proxy.core.history.find import Found
 from proxy.core.turn import reply
-from proxy.core.turn.machine import Done, Turn
+from proxy.core.turn.events import Finished, Send
+from proxy.core.turn.machine import TurnMachine
 from proxy.core.wire import rounds, sse
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.failures import Failure
+from proxy.engine import prepare
 from tests.fuzz import parser, restore, turn
 from tests.fuzz.dice import Dice
 from tests.fuzz.run import LENGTH
@@ -39,19 +42,19 @@ def forget_the_edge(real):
 
 
 def end_anyway(self):
-    self.outcome = Done(b"", {})
+    return [Finished(b"", {}, True)]
 
 
 def end_early(real):
     def finish(self, *args, **more):
         real(self, *args, **more)
-        self._reply.forward(self.outcome.data)
+        self._events.insert(-1, Send(self._events[-1].data))
 
     return finish
 
 
-def keys_without_scope(real):
-    return lambda scope, blocks: real(b"", blocks)
+def keys_without_owner(real):
+    return lambda owner, blocks: real(b"", blocks)
 
 
 def trust_records(real):
@@ -78,15 +81,15 @@ FAULTS = [
     ("parser", "not the bytes", sse, "_any_event", lambda real: lambda raw: real(raw.lstrip())),
     ("turn", "a thought leaks", rounds, "is_think", instead(lambda block: False)),
     ("turn", "an error leaks", Failure, "quotes", instead(lambda self, thoughts: False)),
-    ("turn", "no outcome", Turn, "close", instead(lambda self: None)),
-    ("turn", "without a message_stop", Turn, "close", instead(end_anyway)),
-    ("turn", "ends before it is stored", Turn, "_finish", end_early),
-    ("turn", "not logged", Turn, "_collect", instead(lambda self: None)),
+    ("turn", "no outcome", TurnMachine, "close", instead(lambda self: [])),
+    ("turn", "without a message_stop", TurnMachine, "close", instead(end_anyway)),
+    ("turn", "ends before it is stored", TurnMachine, "_finish", end_early),
+    ("turn", "not logged", TurnMachine, "_collect_thoughts", instead(lambda self: None)),
     ("turn", "is changed", reply.Reply, "take", PADDED),
     ("turn", "a gap in the indices", sse.Frame, "at", shift_indices),
-    ("restore", "not restored", plan, "find", after(lambda found: found[1:])),
-    ("restore", "under another scope", keys, "call_key", keys_without_scope),
-    ("restore", "JSON is blamed", plan, "_signed_version", stumble),
+    ("restore", "not restored", prepare, "find", after(lambda found: Found(found.replies[1:]))),
+    ("restore", "under another owner", keys, "call_key", keys_without_owner),
+    ("restore", "JSON is blamed", prepare, "signed_version", stumble),
     ("restore", "costs the request", records, "decode", trust_records),
 ]
 

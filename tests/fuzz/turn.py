@@ -4,14 +4,13 @@ import json
 import re
 from collections import Counter
 
-from proxy.core.policy.routes import Route
-from proxy.core.turn import report
-from proxy.core.turn.machine import Again, Done, Turn
+from proxy.core.turn.events import Failed, Finished, NextRound
 from proxy.core.wire.failures import Failure
 from tests.fuzz import script
 from tests.fuzz.script import SECRET, THOUGHT
 from tests.support import replies
 from tests.support.chat import Answer
+from tests.support.core import Driver
 
 _BLANK = "^"
 _SIGNATURE = replies.error(400, message="Invalid `signature` in `thinking` block").body
@@ -109,35 +108,37 @@ def _plant_in_events(events):
 
 
 def check(case):
-    plan = script.plan_for(case["body"], case["think"])
-    turn, sent, planted = Turn(plan, Route(**case["route"]), [], 1 << 20), b"", False
+    plan = script.plan_for(case["body"], case["think"], **case["route"])
+    turn, planted = Driver(plan), False
     for round_ in case["rounds"]:
-        request = turn.begin()
+        request = turn.start_round()
         json.loads(request)
         came = b"".join(round_.get("chunks", [round_.get("json", b"")]))
         planted = planted or SECRET.encode() in came
-        sent += _play(turn, round_, request)
-        assert isinstance(turn.outcome, Again | Done | Failure), "a round has no outcome"
-        assert not _ENDED.search(sent), "the reply ends before it is stored"
-        if not isinstance(turn.outcome, Again):
+        _play(turn, round_, request)
+        assert turn.outcome, "a round has no outcome"
+        assert not _ENDED.search(turn.sent), "the reply ends before it is stored"
+        if not isinstance(turn.outcome, NextRound):
             break
-    outcome = turn.outcome
-    turn.abandon()
-    report.describe(turn, [])
-    if isinstance(outcome, Failure):
-        told = outcome.body + outcome.as_event()
+    outcome, sent = turn.outcome, turn.sent
+    turn.take(turn.machine.abandon())
+    summary = turn.machine.summary()
+    if isinstance(outcome, Failed):
+        sent += outcome.data
+        assert not _ENDED.search(sent), "the reply ends before it is stored"
+        told = outcome.failure.body + outcome.failure.as_event()
         # An error that repeats the request is masked if it holds 12 characters of a thought.
         assert SECRET.encode() * (12 if "status" in round_ else 1) not in told, "an error leaks"
-    elif isinstance(outcome, Done):
+    elif isinstance(outcome, Finished):
         sent += outcome.data
     assert SECRET.encode() not in sent, "a thought leaks"
-    if isinstance(outcome, Done):
+    if isinstance(outcome, Finished):
         assert "json" in round_ or b"message_stop" in came, "done without a message_stop"
         if planted and case["sound"] and b"overloaded" not in repr(case).encode():
-            assert any(SECRET in each.text for each in turn.thoughts), "a thought is not logged"
-        if not case["thinks"] and not plan.injection.blanks and len(turn.rounds) == 1:
+            assert any(SECRET in each for each in turn.thoughts), "a thought is not logged"
+        if not case["thinks"] and not plan.injection.blanks and len(summary.rounds) == 1:
             _check_unchanged(came, sent, case["sound"])
-        if case["sound"] and turn.streams:
+        if case["sound"] and outcome.streams:
             Answer(200, {"Content-Type": "text/event-stream"}, sent).message()
 
 
@@ -151,18 +152,10 @@ def _check_unchanged(came, sent, sound):
 
 
 def _play(turn, round_, request):
-    """One round, as the server runs it. Returns what the caller is sent."""
-    sent = b""
+    """One round, as the engine runs it."""
     if "status" in round_:
         turn.fail(Failure.from_status(round_["status"], round_["body"] or request, None, 0))
     elif "json" in round_:
         turn.receive(round_["json"])
     else:
-        for chunk in round_["chunks"]:
-            turn.feed(chunk)
-            sent += turn.output()
-            if turn.outcome:
-                break
-        else:
-            turn.close()
-    return sent + turn.output()
+        turn.stream(round_["chunks"])

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from proxy.admin.metrics import Metrics
+from proxy.telemetry.metrics import Metrics
 from tests.support.chat import Chat, outline, post
 from tests.support.proxies import served
 from tests.support.redis import PASSWORD, free_port, redis_server

@@ -1,7 +1,7 @@
 import anthropic
 import pytest
 
-from proxy.core.turn.machine import NOTHING_SEEN
+from proxy.core.turn.answers import NOTHING_SEEN
 from tests.support.chat import LOOKUP, MODEL, NEW_MODEL, Chat, outline, post, request, results_for
 from tests.support.proxies import KEY
 from tests.support.replies import call, reply, text, think, thinking

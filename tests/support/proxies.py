@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from proxy import config
-from proxy.server.app import running
 from proxy.server.listen import listen, url_of
+from proxy.server.serving import running
 from proxy.thoughts.files import log_files
 
 ROOT = Path(__file__).parents[2]
@@ -86,7 +86,8 @@ async def embedded(upstream_url, state_dir, observer=None, **settings):
     loaded = config.load({"upstream": upstream_url, "state_dir": state_dir, **settings}, {})
     listener = listen("127.0.0.1", 0)
     proxy = Running(url_of(listener), Path(state_dir))
-    async with running(loaded, listener, proxy.reports.append, observer) as proxy.inside:
+    listeners = [observer] if observer else []
+    async with running(loaded, listener, proxy.reports.append, listeners) as proxy.inside:
         yield proxy
 
 

@@ -2,7 +2,7 @@
 
 A reply whose first call has a random id is keyed by that call alone. Any other reply is keyed by
 a chain: the last such call (or else the system prompt), every message since, the user's id, the
-conversation's label and the reply's own text. The credential is in every key.
+conversation's label and the reply's own text. The owner is in every key.
 
 A chain may rest only on a call that the store saw made. One that an app pastes into every
 conversation, as an example, looks just as random and tells nobody apart.
@@ -31,6 +31,7 @@ _UNGUESSABLE = re.compile(
 )
 _WHOLE_FLOAT = re.compile(rb"(?<=\d)\.0(?=[,}\]])")
 _SIGNATURE = 48  # characters; a shorter one may be a placeholder
+#: Claude Code opens its system prompt with this block, which changes from request to request.
 _ATTRIBUTION = "x-anthropic-billing-header:"
 #: The fields that say what a block holds. Clients add and drop others as they echo it.
 _SUBSTANCE = ("source", "title", "context", "tool", "tool_name", "file_id")
@@ -72,36 +73,36 @@ class Echo:
 class History:
     """The replies in a request, each with its keys. A thread's goes on from `start`."""
 
-    __slots__ = ("_request", "_root", "_who", "anchors", "chain", "echoes", "scope")
+    __slots__ = ("_request", "_root", "_who", "anchors", "chain", "echoes", "owner")
 
     def __init__(
-        self, request: Request, scope: bytes, label: str | None = None, start: Chain | None = None
+        self, request: Request, owner: bytes, label: str | None = None, start: Chain | None = None
     ) -> None:
         self._request = request
         self._who = dumps([request.table("metadata").get("user_id"), label])
         self._root = start._replace(who=self._who) if start else None
-        self.scope = scope
-        self.echoes = _echoes(request, scope)
+        self.owner = owner
+        self.echoes = _echoes(request, owner)
         self.link(() if start else None)
 
-    def link(self, made: Container[bytes] | None) -> None:
-        """Work out the keys, trusting the calls whose `made_key` is in `made`, or with None all."""
+    def link(self, seen: Container[bytes] | None) -> None:
+        """Work out the keys, trusting the calls whose `seen_key` is in `seen`, or with None all."""
         messages = self._request.messages
-        #: The `made_key` of each call that a chain rests on.
+        #: The `seen_key` of each call that a chain rests on.
         self.anchors: list[bytes] = []
         anchor: bytes | None = None
         chain: Chain | None = None
         since = 0
         for echo in (*self.echoes, None):
-            if echo and echo.call and (made is None or made_key(echo.call) in made):
+            if echo and echo.call and (seen is None or seen_key(echo.call) in seen):
                 echo.keys, anchor, since = (echo.call,), echo.call, echo.stop
                 continue
             if anchor:
-                self.anchors.append(made_key(anchor))
+                self.anchors.append(seen_key(anchor))
                 chain, anchor = Chain(anchor, True, self._who), None
             chain = (chain or self.root()).after(messages[since : echo.start if echo else None])
             if echo:
-                echo.keys, after = _chained_keys(self.scope, chain, echo.blocks)
+                echo.keys, after = _chained_keys(self.owner, chain, echo.blocks)
                 echo.keys += (echo.call,) if echo.call else ()
                 since = echo.stop
                 if since < len(messages):  # or else the coming reply continues this one
@@ -121,7 +122,7 @@ class History:
                 for block in as_blocks(request.get("system") or None)
                 if not str(block.get("text")).startswith(_ATTRIBUTION)
             ]
-            link = digest(self.scope, b"root", self._who, *_substance(system, False))
+            link = digest(self.owner, b"root", self._who, *_substance(system, False))
             self._root = Chain(link, False, self._who)
         return self._root
 
@@ -132,39 +133,39 @@ class History:
         return self.root().after(self._request.messages[: self.echoes[0].start]).link[:6].hex()
 
 
-def reply_keys(scope: bytes, before: Chain, blocks: list[Json]) -> tuple[tuple[bytes, ...], Chain]:
+def reply_keys(owner: bytes, before: Chain, blocks: list[Json]) -> tuple[tuple[bytes, ...], Chain]:
     """A new reply's keys, and the chain with the reply on it."""
-    if key := call_key(scope, blocks):
+    if key := call_key(owner, blocks):
         return (key,), Chain(key, True, before.who)
-    return _chained_keys(scope, before, blocks)
+    return _chained_keys(owner, before, blocks)
 
 
-def made_key(call: bytes) -> bytes:
+def seen_key(call: bytes) -> bytes:
     """Where the store says that the model made this call here, and no app wrote it in."""
     return call + b"m"
 
 
 def _chained_keys(
-    scope: bytes, before: Chain, blocks: list[Json]
+    owner: bytes, before: Chain, blocks: list[Json]
 ) -> tuple[tuple[bytes, ...], Chain]:
     text = b"".join([squash(block["text"]) for block in blocks if block["type"] == "text"])
     for block in blocks:
         if block["type"] == "compaction" and block.get("content"):
             # The caller may drop all that came before a summary, and the model sees none of it.
-            before = Chain(digest(scope, b"compaction", dumps(block["content"])), False, before.who)
+            before = Chain(digest(owner, b"compaction", dumps(block["content"])), False, before.who)
     key = digest(
         before.link, before.who, b"reply", text, *map(_canonical_call, live_calls(blocks)[:1])
     )
     chain = before._replace(link=key)
     # Replies with the same words still differ in their signatures and server calls, if any. A
     # signature is as good as a random id, so a reply that has one needs no chain.
-    if unique := marks(blocks):
+    if unique := unique_ids(blocks):
         signed = any(len(str(block.get("signature"))) >= _SIGNATURE for block in blocks)
-        return (digest(scope if signed else key, dumps(unique), text), key), chain
+        return (digest(owner if signed else key, dumps(unique), text), key), chain
     return (key,), chain
 
 
-def marks(blocks: list[Json]) -> list[str]:
+def unique_ids(blocks: list[Json]) -> list[str]:
     """The identities of the thinking blocks and server calls, which no two replies share."""
     return [
         identity(block)
@@ -173,7 +174,7 @@ def marks(blocks: list[Json]) -> list[str]:
     ]
 
 
-def _echoes(request: Request, scope: bytes) -> list[Echo]:
+def _echoes(request: Request, owner: bytes) -> list[Echo]:
     """Assistant messages in a row are one reply: a prefill or a paused turn, and its rest."""
     echoes: list[Echo] = []
     messages, stop = request.messages, -1
@@ -184,13 +185,13 @@ def _echoes(request: Request, scope: bytes) -> list[Echo]:
                 earlier = echoes.pop()
                 start, blocks = earlier.start, earlier.blocks + blocks
             stop = position + 1
-            echoes.append(Echo(start, stop, blocks, call_key(scope, blocks)))
+            echoes.append(Echo(start, stop, blocks, call_key(owner, blocks)))
     if stop == len(messages):
         echoes[-1].call = None
     return echoes
 
 
-def call_key(scope: bytes, blocks: list[Json]) -> bytes | None:
+def call_key(owner: bytes, blocks: list[Json]) -> bytes | None:
     if not (calls := live_calls(blocks)):
         return None
     call = calls[0]
@@ -200,8 +201,8 @@ def call_key(scope: bytes, blocks: list[Json]) -> bytes | None:
     if len(set(tail)) <= 8 or (len(name) > 7 and name in tail):
         return None
     if _UNGUESSABLE.fullmatch(tail):
-        return sha256(scope + dumps((call_id, name))).digest()[:16]
-    return sha256(scope + _canonical_call(call)).digest()[:16] if _RANDOM.fullmatch(tail) else None
+        return sha256(owner + dumps((call_id, name))).digest()[:16]
+    return sha256(owner + _canonical_call(call)).digest()[:16] if _RANDOM.fullmatch(tail) else None
 
 
 def _canonical_call(call: Json) -> bytes:

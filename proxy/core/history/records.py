@@ -1,23 +1,23 @@
-"""What the store holds: records of replies, calls made, threads' positions and policy versions.
+"""What the store holds: records of replies, calls seen, threads' positions and policy versions.
 
 Each is JSON with `v`, the format's version.
 """
 
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct, field
 
 from proxy.core.history.keys import digest
-from proxy.core.policy.inject import Injection, Policy
-from proxy.core.wire.blocks import as_blocks, live_calls
+from proxy.core.policy.inject import Injection
+from proxy.core.policy.prompt import Policy
+from proxy.core.wire.blocks import THINKING, as_blocks, live_calls
 from proxy.core.wire.codec import Json, WrongShape, dumps, loads
 
 VERSION = 1
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """One assistant message of a turn, as the model wrote it, and the proxy's answers to it."""
 
     content: list[Json]
@@ -27,30 +27,37 @@ class Step:
     results: list[Json] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class ReplyRecord:
+class ReplyRecord(Struct):
+    """What is needed to restore one reply. `name=` gives a field's name in the stored format."""
+
     conversation: str
     injection: Injection
     #: The whole turn, or nothing if the caller saw all of it.
     steps: list[Step] = field(default_factory=list)
     #: Identities of the thinking blocks and server calls that the caller saw.
-    marks: list[str] = field(default_factory=list)
+    unique_ids: list[str] = field(default_factory=list, name="marks")
     showed_thinking: bool = False
     #: Text of the thinking blocks that the caller got blank, by identity.
     summaries: dict[str, str] = field(default_factory=dict)
     #: Thinking blocks that the caller saw, but that the model's history no longer holds.
-    ghosts: list[str] = field(default_factory=list)
-    #: The reply was written with all earlier thinking left out, so that stays out.
-    fresh: bool = False
+    dropped_thinking: list[str] = field(default_factory=list, name="ghosts")
+    #: The reply was written with all earlier thinking left out. The API wants it to stay out.
+    drops_earlier_thinking: bool = field(default=False, name="fresh")
     v: int = VERSION
+
+    def has_hidden_thinking(self) -> bool:
+        return any(
+            position in step.hidden and block["type"] in THINKING
+            for step in self.steps
+            for position, block in enumerate(step.content)
+        )
 
     def check(self) -> None:
         for step in self.steps:
             _check_results(step.results, [c.get("id") for c in live_calls(as_blocks(step.content))])
 
 
-@dataclass(slots=True)
-class ThreadRecord:
+class ThreadRecord(Struct):
     """Where a thread stands, under the message id that the caller saw."""
 
     conversation: str
@@ -70,8 +77,9 @@ class ThreadRecord:
         _check_results(self.results, [*self.calls])
 
 
-@dataclass(slots=True)
-class PolicyRecord:
+class PolicyRecord(Struct):
+    """A policy's text, kept for the conversations whose thinking was signed under it."""
+
     policy: Policy
     v: int = VERSION
 
@@ -96,7 +104,7 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
     try:
         try:
             record: Record = _DECODERS[kind].decode(data)
-        except ValueError:
+        except ValueError:  # msgspec refuses lone surrogates, which real histories hold
             record = msgspec.convert(loads(data), kind)
         record.check()
     except (ValueError, RecursionError, WrongShape):
@@ -104,8 +112,8 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
     return record if record.v == VERSION else None
 
 
-def made(conversation: str) -> bytes:
-    """The record under a `made_key`. It only has to be there, and to go with its conversation."""
+def seen_call(conversation: str) -> bytes:
+    """The record under a `seen_key`. It only has to be there, and to go with its conversation."""
     return dumps({"made": digest(dumps(conversation)).hex(), "v": VERSION})
 
 
@@ -116,11 +124,11 @@ def is_shared(data: bytes) -> bool:
 
 def belongs_to(data: bytes, conversation: str) -> bool:
     """Reads only the first field, so it works on a record that is sealed or damaged."""
-    return data.startswith((b'{"conversation":%s,' % dumps(conversation), made(conversation)))
+    return data.startswith((b'{"conversation":%s,' % dumps(conversation), seen_call(conversation)))
 
 
-def thread_key(scope: bytes, message_id: str) -> bytes:
-    return digest(scope, b"thread", dumps(message_id))
+def thread_key(owner: bytes, message_id: str) -> bytes:
+    return digest(owner, b"thread", dumps(message_id))
 
 
 def policy_key(name: str, version: str | None) -> bytes:

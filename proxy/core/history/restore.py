@@ -1,23 +1,28 @@
 """Put earlier hidden rounds back into a history."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from proxy.core.history import records
-from proxy.core.history.keys import Echo, marks
+from proxy.core.history.find import Found
+from proxy.core.history.keys import Echo
 from proxy.core.history.records import ReplyRecord, Step
 from proxy.core.history.splice import is_said, splice, to_messages
 from proxy.core.wire import notes
-from proxy.core.wire.blocks import THINKING, identity, live_calls, role, without_thinking
+from proxy.core.wire.blocks import (
+    THINKING,
+    has_thinking,
+    identity,
+    live_calls,
+    role,
+    without_thinking,
+)
 from proxy.core.wire.codec import Json
-
-Found = list[tuple[Echo, ReplyRecord]]
 
 
 @dataclass(slots=True)
-class Lead:
-    """The assistant's words that end a request, which the coming reply continues."""
+class Unfinished:
+    """A prefill or a paused reply at the end of a request. The coming reply continues it."""
 
+    #: Its blocks as the caller sent them.
     echo: list[Json] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     #: As they go upstream in the first round.
@@ -27,86 +32,81 @@ class Lead:
 
 @dataclass(slots=True)
 class Restored:
-    messages: list[Json]
-    lead: Lead
+    #: The history as the model should see it, up to the unfinished reply if there is one.
+    messages: list[Json] = field(default_factory=list)
+    unfinished: Unfinished = field(default_factory=Unfinished)
+    #: How many rounds with think calls were put back.
     rounds: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
-def find(echoes: list[Echo], stored: Mapping[bytes, bytes], noted: list[str]) -> Found:
-    """Pair each earlier reply with its record, where it has one."""
-    found = []
-    for echo in echoes:
-        for key in echo.keys:
-            if (data := stored.get(key)) is None:
-                continue
-            record = records.decode(data, ReplyRecord)
-            if record is None:
-                noted.append(notes.BAD_RECORD)
-            elif key == echo.call or _may_be_same(marks(echo.blocks), record.marks):
-                found.append((echo, record))
-                break
-    return found
-
-
-def _may_be_same(echoed: list[str], shown: list[str]) -> bool:
-    return not echoed or not set(echoed).isdisjoint(shown)
-
-
-def has_thinking(blocks: list[Json]) -> bool:
-    return any(block["type"] in THINKING for block in blocks)
-
-
-def hidden_thinking(record: ReplyRecord) -> bool:
-    return any(
-        position in step.hidden and block["type"] in THINKING
-        for step in record.steps
-        for position, block in enumerate(step.content)
-    )
-
-
-def restore(
-    messages: list[Json], echoes: list[Echo], found: Found, hides: bool, noted: list[str]
-) -> Restored:
+def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool) -> Restored:
     """`hides` says whether the think tool is the proxy's in this request."""
+    restored = Restored()
     end = len(messages)
-    lead = Lead()
     if echoes and echoes[-1].stop == end:
-        echo = echoes[-1]
-        lead = Lead(echo.blocks, [Step(echo.blocks)], messages[echo.start :])
-        end = echo.start
-    restored = Restored(messages[:end], lead)
+        last = echoes[-1]
+        restored.unfinished = Unfinished(last.blocks, [Step(last.blocks)], messages[last.start :])
+        end = last.start
+
     out = restored.messages
-    keep_thinking = True
-    fresh_from = None  # counted from the end, which splicing further up does not move
-    for echo, record in reversed(found):
-        # A reply that showed no thinking follows the one after it, so that no gap opens.
-        if record.showed_thinking:
-            keep_thinking = has_thinking(echo.blocks)
-        steps = _steps(echo, record, hides, keep_thinking and fresh_from is None, noted)
-        if steps is not None:
-            restored.rounds += len([step for step in steps if step.results])
+    copied = 0  # the caller's messages before this position are in `out`, or were replaced
+    thinking_starts = None  # the position in `out` before which no thinking may stand
+    keeps = _keeps_thinking(found)
+    for (echo, record), keep_thinking in zip(found.replies, keeps, strict=True):
+        out += messages[copied : echo.start]
+        copied = echo.start
+        if record.drops_earlier_thinking:
+            thinking_starts = len(out)
+        steps = _steps(echo, record, hides, keep_thinking, restored.notes)
+        restored.rounds += len([step for step in steps or () if step.results])
         if echo.start == end:
-            lead.record = record
-            if steps is not None:
-                lead.steps = _as_ending(steps)
-                lead.messages = to_messages(lead.steps)
-            if record.fresh:
-                fresh_from = 0
+            _restore_unfinished(restored.unfinished, record, steps)
+        elif steps is None:
             continue
-        after = len(out) - echo.start
-        if steps is not None:
-            follows = bool(steps[-1].results) or not is_said(steps[-1].content)
-            follows = follows and role(out[echo.stop]) == "user"
-            spliced = to_messages(steps, out[echo.stop] if follows else None)
-            after += len(spliced) - (echo.stop + follows - echo.start)
-            out[echo.start : echo.stop + follows] = spliced
-        if record.fresh and fresh_from is None:
-            fresh_from = after
-    if fresh_from is not None:
-        cut = len(out) - fresh_from
-        out[:cut] = without_thinking(out[:cut])
-        noted.append(notes.THINKING_DROPPED)
+        elif _shares_next_message(steps[-1], messages[echo.stop]):
+            out += to_messages(steps, messages[echo.stop])
+            copied = echo.stop + 1
+        else:
+            out += to_messages(steps)
+            copied = echo.stop
+    out += messages[copied:end]
+
+    if thinking_starts is not None:
+        out[:thinking_starts] = without_thinking(out[:thinking_starts])
+        restored.notes.append(notes.THINKING_DROPPED)
     return restored
+
+
+def _keeps_thinking(found: Found) -> list[bool]:
+    """For each reply, whether its hidden thinking blocks go back too.
+
+    The API lets a history leave out its oldest thinking, but allows no gap. So hidden thinking
+    follows what the caller did with the visible, and a reply that showed none follows the next.
+    """
+    keeps = []
+    caller_keeps, dropped_later = True, False
+    for echo, record in reversed(found.replies):
+        if record.showed_thinking:
+            caller_keeps = has_thinking(echo.blocks)
+        keeps.append(caller_keeps and not dropped_later)
+        dropped_later = dropped_later or record.drops_earlier_thinking
+    return keeps[::-1]
+
+
+def _shares_next_message(last: Step, following: Json) -> bool:
+    """Whether the steps end in think results. The API wants a reply's results in one message."""
+    ends_in_results = bool(last.results) or not is_said(last.content)
+    return ends_in_results and role(following) == "user"
+
+
+def _restore_unfinished(
+    unfinished: Unfinished, record: ReplyRecord, steps: list[Step] | None
+) -> None:
+    unfinished.record = record
+    if steps is not None:
+        unfinished.steps = _as_ending(steps)
+        unfinished.messages = to_messages(unfinished.steps)
 
 
 def _steps(
@@ -114,17 +114,17 @@ def _steps(
 ) -> list[Step] | None:
     """The reply as the model should see it, or None to leave it as the caller sent it."""
     blocks = echo.blocks
-    if record.summaries or record.ghosts:
+    if record.summaries or record.dropped_thinking:
         blocks = [
             _unblank(block, record) if block["type"] == "thinking" else block
             for block in blocks
-            if block["type"] not in THINKING or identity(block) not in record.ghosts
+            if block["type"] not in THINKING or identity(block) not in record.dropped_thinking
         ]
     if record.steps and hides:
         steps, edited = splice(record.steps, blocks, keep_thinking)
         if edited:
             noted.append(notes.EDITED)
-        if not keep_thinking and hidden_thinking(record):
+        if not keep_thinking and record.has_hidden_thinking():
             noted.append(notes.HIDDEN_THINKING)
         return steps
     if record.steps:
@@ -133,12 +133,13 @@ def _steps(
 
 
 def _unblank(block: Json, record: ReplyRecord) -> Json:
+    """The caller got the summary blank, but the API is not known to take it back that way."""
     text = None if block.get("thinking") else record.summaries.get(identity(block))
     return {**block, "thinking": text} if text else block
 
 
 def _as_ending(steps: list[Step]) -> list[Step]:
-    """Make steps fit to end a request: no trailing white space, and no half-answered calls."""
+    """The API refuses a request that ends in white space, or in half-answered calls."""
     last = steps[-1]
     if 0 < len(last.results) < len(live_calls(last.content)):
         shown = [block for n, block in enumerate(last.content) if n not in last.hidden]

@@ -4,8 +4,6 @@ The caller sees the id of a turn's first round, which the proxy has itself conti
 round followed. So each threaded reply stores the id that the thread really stands at.
 """
 
-from collections.abc import Mapping
-
 from proxy.core.history import records
 from proxy.core.history.records import ThreadRecord
 from proxy.core.history.splice import with_results
@@ -17,9 +15,15 @@ from proxy.core.wire.request import Request
 _RESEND = "Send the whole history instead."
 
 
-def position(stored: Mapping[bytes, bytes] | None) -> ThreadRecord:
+def continued_id(request: Request) -> str | None:
+    """The reply that this request continues, if it goes on with a thread."""
+    thread = request.table("thread")
+    return str(thread.get("previous_message_id")) if thread.get("type") == "continue" else None
+
+
+def position(stored: bytes) -> ThreadRecord:
     """The thread's record, or an error from which the SDKs recover by sending the history."""
-    record = records.decode(next(iter((stored or {}).values()), b""), ThreadRecord)
+    record = records.decode(stored, ThreadRecord)
     if record is None:
         # With this code even an explicit thread starts anew, so a bad store fails no request.
         raise ApiError(404, f"this thread is not in the store. {_RESEND}", code="thread_not_found")
@@ -32,6 +36,7 @@ def resume(request: Request, record: ThreadRecord) -> None:
     """Point a continuation at the last round, and add the think results that it is owed."""
     request.fields["thread"] = continuing(request.table("thread"), record.last_id)
     asked, sent = record.thinking
+    # The API wants `thinking` to stay the same throughout a thread.
     if sent is not None and request.get("thinking") == asked:
         request.fields["thinking"] = sent
     if record.results:

@@ -1,28 +1,21 @@
 """Native mode: ask a model for summaries of its own thinking, within what the request allows."""
 
 from proxy.core.policy.models import Model
-from proxy.core.wire import notes
 from proxy.core.wire.blocks import as_blocks, role
 from proxy.core.wire.codec import Json
 from proxy.core.wire.request import Request
 
-_MIN_BUDGET = 1024
+_MIN_BUDGET = 1024  # the least that the API takes
 _MAX_BUDGET = 8192
 
 
-def ask_for_summaries(request: Request, model: Model, noted: list[str]) -> bool:
+def ask_for_summaries(request: Request, model: Model) -> bool:
     """Set `thinking`. Returns whether the summaries are more than the caller asked for."""
     if asked := request.table("thinking"):
-        if asked.get("type") not in ("adaptive", "enabled"):
-            noted.append(notes.NO_THINKING.format("the caller turned thinking off"))
-            return False
         if model.thinking == "none" or (asked.get("display") or model.display) != "omitted":
             return False
         request.fields["thinking"] = {**asked, "display": "summarized"}
         return True
-    if reason := _obstacle(request, model):
-        noted.append(notes.NO_THINKING.format(reason))
-        return False
     if model.thinking == "budget":
         budget = min(max((request.get("max_tokens", int) or 0) // 2, _MIN_BUDGET), _MAX_BUDGET)
         request.fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
@@ -31,8 +24,11 @@ def ask_for_summaries(request: Request, model: Model, noted: list[str]) -> bool:
     return not (model.thinking == "default" and model.display == "summarized")
 
 
-def _obstacle(request: Request, model: Model) -> str:
-    """Why the API would refuse this request with thinking on, if it would."""
+def obstacle(request: Request, model: Model) -> str:
+    """Why this request can't have thinking, if it can't. Most reasons are the API's own rules."""
+    if asked := request.table("thinking"):
+        is_on = asked.get("type") in ("adaptive", "enabled")
+        return "" if is_on else "the caller turned thinking off"
     if model.thinking == "none":
         return "the model table knows of no thinking for this model"
     if request.table("tool_choice").get("type") in ("any", "tool"):

@@ -1,6 +1,5 @@
 """The end of a reply that was put together from rounds, as JSON or as a stream's last frames."""
 
-from proxy.core.turn.reply import Reply
 from proxy.core.wire import sse, usage
 from proxy.core.wire.codec import Json, dumps
 from proxy.core.wire.rounds import Round, content_of, delta_of, is_think
@@ -18,12 +17,12 @@ def changes(rounds: list[Round], style: str) -> Json:
     return fields
 
 
-def message(first: Round, last: Round, reply: Reply, changed: Json) -> bytes:
+def message(first: Round, last: Round, content: list[Json], changed: Json, blanks: bool) -> bytes:
     """It has the first round's id, as a stream must."""
-    body = last.message | changed | {"id": first.message.get("id"), "content": reply.content()}
+    body = last.message | changed | {"id": first.message.get("id"), "content": content}
     if body.get("incomplete_content"):
         body["incomplete_content"] = [
-            {**block, "thinking": ""} if reply.blanks and "thinking" in block else block
+            {**block, "thinking": ""} if blanks and "thinking" in block else block
             for block in content_of(body, "incomplete_content")
             if not is_think(block)
         ]

@@ -1,25 +1,37 @@
-"""The turn machine: upstream bytes in; the caller's bytes, thoughts and the next step out.
+"""The turn machine: the upstream's bytes go in, and typed events come out.
 
-For each round the server calls `begin`, then `feed` and `close` for a stream, `receive` for JSON,
-or `fail`, until `outcome` is set. After each call, `output` has what the caller can be sent.
+For each round the engine calls `start_round`. It then calls `feed` and `close` for a stream,
+`receive` for JSON, or `fail`, until one of them returns an `Outcome`.
+
+| state         | on            | goes to                                                        |
+|---------------|---------------|----------------------------------------------------------------|
+| FIRST_DUE     | `start_round` | READING_FIRST                                                  |
+| READING_FIRST | `NextRound`   | LATER_DUE, or FIRST_DUE if the history's thinking was rejected |
+| LATER_DUE     | `start_round` | READING_LATER                                                  |
+| READING_LATER | `NextRound`   | LATER_DUE                                                      |
+| READING_*     | `Finished`    | FINISHED                                                       |
+| READING_*     | `Failed`      | FAILED                                                         |
+
+The first round differs from later ones. It opens the caller's reply and decides whether that is a
+stream, and its errors are for the caller's own client to retry.
 
 Invariants:
-- No frame of a think call is ever output, and every think call becomes a `Thought`.
-- The end of a reply is only ever in `Done`, so that the server can store and log before it.
-- A turn whose last round did not end properly ends in `Failure`, never in `Done`.
+- No frame of a think call is ever sent, and every think call becomes a `Thought`.
+- The end of a reply is only ever in `Finished`, so the engine can store and log before it.
+- A turn whose last round did not end properly ends in `Failed`, never in `Finished`.
 - Until something is hidden, the output is the input.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from enum import Enum, auto
 
-from proxy.core.history.keys import call_key, made_key
+from proxy.core.history import remember
 from proxy.core.history.plan import Plan
-from proxy.core.history.records import made
-from proxy.core.policy.routes import Route
-from proxy.core.turn import ending
-from proxy.core.turn.intake import Intake
+from proxy.core.turn import answers, ending
+from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Send, Thought
+from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply
+from proxy.core.turn.summary import Progress, Summary, refusal_in, summarise
 from proxy.core.turn.transcript import Transcript
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import THINKING
@@ -29,260 +41,296 @@ from proxy.core.wire.failures import Failure
 from proxy.core.wire.rounds import Round
 from proxy.core.wire.sse import BrokenStream
 
-NOTED = "Noted."
-ACT_NOW = "Noted. You have no thinking steps left in this turn: act or answer now."
-CUT_SHORT = "That thought hit the token limit. Do not think further: act or answer now."
-NOTHING_SEEN = "Noted. The user cannot see thoughts and has seen nothing yet: reply to them now."
-
 _ROUNDS_AFTER_CAP = 2
 _RETRIES = 2
-_LONGEST_WAIT = 60
+_LONGEST_WAIT = 60  # seconds; the SDKs wait no longer on a `retry-after` either
 
 
-@dataclass(frozen=True, slots=True)
-class Thought:
-    round: int
-    source: str
-    text: str
-    truncated: bool
+class State(Enum):
+    FIRST_DUE = auto()
+    READING_FIRST = auto()
+    LATER_DUE = auto()
+    READING_LATER = auto()
+    FINISHED = auto()
+    FAILED = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Again:
-    """Run another round, after `wait` seconds and up to `jitter` more."""
-
-    wait: float = 0
-    jitter: float = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Done:
-    """Store `records`, then send `data`: the JSON reply, or the rest of the stream."""
-
-    data: bytes
-    records: dict[bytes, bytes]
-
-
-class Turn:
-    def __init__(self, plan: Plan, route: Route, noted: list[str], line_limit: int) -> None:
-        self.plan = plan
-        self.rounds: list[Round] = []
-        self.thoughts: list[Thought] = []
-        self.outcome: Again | Done | Failure | None = None
-        #: Whether the caller gets a stream. The first round's reply decides.
-        self.streams = False
-        self.hidden_rounds = 0
-        self.usage_incomplete = False
-        self._route = route
-        self._noted = noted
+class TurnMachine:
+    def __init__(self, plan: Plan, line_limit: int) -> None:
+        self._plan = plan
         self._line_limit = line_limit
+        self._state = State.FIRST_DUE
+        self._progress = Progress([], [], [])
+        #: The turn as the caller sees it, and as the model does.
         self._reply = Reply(prefill=plan.has_prefill, blanks=plan.injection.blanks)
         self._transcript = Transcript(plan)
-        self._first: Round | None = None  # set once a later round is due
-        self._thread_at: Round | None = None  # the round that the next one continues
-        self._say = ""
-        self._retries = self._collected = 0
-        self._must_answer = self._was_cut = self._was_empty = False
+        self._streams = False
+        self._events: list[Event] = []
 
-    def begin(self) -> bytes:
-        """Start a round. Returns its request body."""
-        plan = self.plan
-        self.outcome = None
-        self._intake = Intake(
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def start_round(self) -> bytes | None:
+        """Returns the round's request, or None if the caller's own bytes are to go upstream."""
+        plan, first = self._plan, self._state is State.FIRST_DUE
+        assert first or self._state is State.LATER_DUE
+        self._state = State.READING_FIRST if first else State.READING_LATER
+        self._reader = RoundReader(
             self._reply,
             plan.injection,
-            first=self._first is None,
+            first=first,
             holds_text=plan.structured and plan.injection.hides,
             line_limit=self._line_limit,
         )
-        self.rounds.append(self._intake.round)
-        if self._first is None:
-            return plan.body(plan.fields, plan.lead.messages)
-        return self._transcript.request(self._must_answer, self._thread_at, self._say)
+        self._progress.rounds.append(self._reader.round)
+        return None if plan.injection.mode == "off" else self._transcript.next_request()
 
-    def output(self) -> bytes:
-        data = self._reply.take()
-        return data if self.streams else b""
-
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> list[Event]:
         """Take part of a stream."""
-        self.streams = self.streams or self._first is None
+        if self._state is State.READING_FIRST:
+            self._streams = True
         try:
-            if (end := self._intake.feed(chunk)) is None:
-                return
-            if end.kind == "error":
-                self.fail(Failure.from_event(end))
+            end = self._reader.feed(chunk)
+            if end is None:
+                self._send()
+            elif end.kind == "error":
+                self._round_failed(Failure.from_event(end))
             else:
-                self._decide(b"")
+                self._round_ended(b"")
         except BrokenStream as error:
-            self._broken(error)
+            self._round_failed(_broken(error))
+        return self._take_events()
 
-    def close(self) -> None:
+    def close(self) -> list[Event]:
         """The stream has ended, and the round has not."""
-        if self._intake.lacks_only_blank_line():
-            self.feed(b"\n\n")
-        if self.outcome is None:
-            self.fail(Failure.of(ApiError(502, "the upstream's stream ended early.")))
+        if self._reader.lacks_only_blank_line():
+            return self.feed(b"\n\n")
+        return self.fail(Failure.of(ApiError(502, "the upstream's stream ended early.")))
 
-    def receive(self, body: bytes) -> None:
+    def receive(self, body: bytes) -> list[Event]:
         """Take a whole JSON reply."""
         message = loads_or_none(body)
         try:
-            if type(message) is dict and type(message.get("content")) is list:
-                self._intake.receive(message)
-                self._decide(body)
-            elif type(message) is dict and self._first is None and b'"think"' not in body:
-                self.outcome = Done(body, {})  # a token count, or something else with no content
+            if type(message) is not dict:
+                raise BrokenStream("it is not a message")
+            if type(message.get("content")) is list:
+                self._reader.receive(message)
+                self._round_ended(body)
+            elif self._state is State.READING_FIRST and b'"think"' not in body:
+                self._end_with(body, {})  # a token count, or something else with no content
             else:
                 raise BrokenStream("it is not a message")
         except BrokenStream as error:
-            self._broken(error)
+            self._round_failed(_broken(error))
+        return self._take_events()
 
-    def fail(self, failure: Failure) -> None:
-        """The round failed: send it again where that is safe, or end the turn."""
-        began = bool(self.rounds[-1].message)
-        self._collect()
-        self.usage_incomplete |= began or self.rounds[-1].accepted
-        if self._first is None:
-            if not began and failure.rejects_thinking() and self.plan.drop_thinking():
-                self._noted.append(notes.THINKING_DROPPED)
-                self.outcome = Again()
-                return
-        elif self._may_retry(failure):
-            self._retries += 1
-            self._noted.append(notes.RETRIED.format(failure.status))
-            self._reply.next_round()
-            self.outcome = Again(failure.retry_after, 0.5 * self._retries)
-            return
-        if failure.relayed and failure.quotes(self._all_thoughts()):
-            self._noted.append(notes.ERROR_MASKED)
-            failure = failure.masked()
-        if failure.event and self._first is None:
-            with suppress(BrokenStream):
-                self._intake.flush()
-        self._reply.release()
-        self.outcome = failure
+    def fail(self, failure: Failure, *, accepted: bool = True) -> list[Event]:
+        """The round failed. If the upstream had `accepted` it, it may have been billed."""
+        self._round_failed(failure, accepted)
+        return self._take_events()
 
-    def abandon(self) -> None:
-        """The turn is being ended from outside. Keep what the running round has thought."""
-        if self.rounds and self.outcome is None:
-            self.usage_incomplete = True
-            self._collect()
+    def abandon(self) -> list[Event]:
+        """The turn is being ended from outside. Returns what the running round has thought."""
+        if self._state in (State.READING_FIRST, State.READING_LATER):
+            self._progress.usage_incomplete = True
+            self._collect_thoughts()
+            self._state = State.FAILED
+        return self._take_events()
 
-    def _decide(self, body: bytes) -> None:
-        """The round has ended properly. This is the design's table of what happens next."""
-        round_ = self.rounds[-1]
+    def summary(self) -> Summary:
+        return summarise(self._plan, self._progress, self._state is State.FINISHED)
+
+    def _round_ended(self, body: bytes) -> None:
+        """Decide what follows a round that ended properly. `body` is its JSON, if it had any."""
+        round_, progress = self._reader.round, self._progress
         stop, calls = round_.stop_reason, round_.calls()
         only_think = bool(calls) and all(call.think for call in calls)
-        cut_thought = stop == "max_tokens" and only_think and round_.blocks[-1].think
+        if only_think and stop == "tool_use":
+            return self._answer_thoughts(round_, cut=False)
+        cut = only_think and stop == "max_tokens" and round_.blocks[-1].think
         # A continuation cannot rewrite what the upstream holds, so it cannot close the call.
-        can_close = not self._was_cut and self.plan.thread != "continue"
-        if (stop == "tool_use" and only_think) or (cut_thought and can_close):
-            self._answer(round_, cut_thought)
-            return
-        self._intake.flush()
-        if stop == "end_turn" and self._first and not self._was_empty and self._reply.is_empty():
-            self._ask_again(round_)
-        else:
-            if stop == "end_turn" and self.plan.structured and self._reply.is_empty():
+        if cut and not progress.had_cut_thought and self._plan.thread != "continue":
+            return self._answer_thoughts(round_, cut=True)
+        self._reader.flush()
+        if stop == "end_turn" and self._state is State.READING_LATER and self._reply.is_empty():
+            # Models often end the turn with nothing after a tool result.
+            if not progress.had_empty_round:
+                return self._ask_again(round_)
+            if self._plan.structured:
                 self._show_draft()
-            self._finish(round_, body, mixed=stop == "tool_use" and not only_think)
+        self._finish(round_, body, answers_thoughts=stop == "tool_use" and not only_think)
 
-    def _answer(self, round_: Round, cut: bool) -> None:
-        self._reply.hide_text = True
-        self._intake.flush()
+    def _answer_thoughts(self, round_: Round, cut: bool) -> None:
+        """A hidden round: give its think calls a result, and ask for the next round."""
+        progress, max_rounds = self._progress, self._plan.options.route.max_rounds
+        self._reply.hide_text()
+        self._reader.flush()
         if any(block.hidden and block.kind == "text" for block in round_.blocks):
-            self._noted.append(notes.DRAFT_HIDDEN)
-        hidden = self.hidden_rounds + 1
-        capped = hidden >= self._route.max_rounds
-        self._transcript.add(round_, CUT_SHORT if cut else ACT_NOW if capped else NOTED)
-        self.hidden_rounds = hidden
-        self._was_cut |= cut
-        self._must_answer |= cut or capped
+            self._note(notes.DRAFT_HIDDEN)
+        capped = progress.answered + 1 >= max_rounds
+        result = answers.CUT_SHORT if cut else answers.ACT_NOW if capped else answers.NOTED
+        step = self._transcript.add(round_, result)
+        progress.answered += 1
+        progress.had_cut_thought |= cut
+        if cut or capped:
+            self._transcript.insist_on_answer()
         if capped:
-            self._noted.append(notes.ROUND_CAP)
-        self._go_on(round_, continues=not cut)
-        if hidden >= self._route.max_rounds + _ROUNDS_AFTER_CAP:
-            message = (
-                f"the model thought for {hidden} rounds and did not act when told to. Raise "
-                f"max_rounds (now {self._route.max_rounds}), or loosen tool_choice."
-            )
-            self._reply.release()
-            self.outcome = Failure.of(ApiError(422, message, retry=False))
+            self._note(notes.ROUND_CAP)
+        if self._plan.thread and not cut:
+            self._transcript.continue_thread(round_, step.results)
+        self._hide_round(round_)
+        if progress.answered < max_rounds + _ROUNDS_AFTER_CAP:
+            return self._next_round(NextRound())
+        message = (
+            f"the model thought for {progress.answered} rounds and did not act when told to. "
+            f"Raise max_rounds (now {max_rounds}), or loosen tool_choice."
+        )
+        self._give_up(Failure.of(ApiError(422, message, retry=False)))
 
     def _ask_again(self, round_: Round) -> None:
-        self._was_empty = True
-        self._noted.append(notes.EMPTY_ROUND)
-        self._transcript.reword(NOTHING_SEEN)
-        self._go_on(round_, continues=self.plan.thread == "continue")
-        self._say = NOTHING_SEEN
+        """Drop a round that showed nothing, and tell the model that the user is still waiting."""
+        self._progress.had_empty_round = True
+        self._note(notes.EMPTY_ROUND)
+        self._transcript.reword(answers.NOTHING_SEEN)
+        if self._plan.thread == "continue":
+            self._transcript.continue_thread(round_, answers.NOTHING_SEEN)
+        self._hide_round(round_)
+        self._next_round(NextRound())
 
     def _show_draft(self) -> None:
         """The only document was written before a thought, and held back. It is the answer."""
-        blocks = (block for round_ in self.rounds for block in round_.blocks)
+        blocks = (block for round_ in self._progress.rounds for block in round_.blocks)
         if drafts := [block.value() for block in blocks if block.hidden and block.kind == "text"]:
-            self._intake.append(drafts[-1])
+            self._reader.append(drafts[-1])
 
-    def _go_on(self, round_: Round, continues: bool) -> None:
-        self._collect()
+    def _hide_round(self, round_: Round) -> None:
+        self._collect_thoughts()
         self._reply.next_round()
-        round_.hidden = True
-        self._first = self._first or round_
-        self._thread_at = round_ if self.plan.thread and continues else None
-        self._say = ""
-        self.outcome = Again()
+        self._progress.hidden.append(round_)
 
-    def _finish(self, round_: Round, body: bytes, mixed: bool) -> None:
-        plan, reply, first = self.plan, self._reply, self._first or round_
-        records = {}
-        thinks = any(block.kind in THINKING for block in round_.blocks)
-        if thinks or not reply.untouched or plan.thread or plan.fresh or plan.lead.record:
-            self._transcript.add(round_, NOTED if mixed else None)
-            records = self._transcript.records(reply.content(), first, round_)
-        calls = round_.callers_calls()
-        if (
-            calls
-            and plan.injection.mode != "off"
-            and (key := call_key(plan.scope, [calls[0].value()]))
-        ):
-            records[made_key(key)] = made(plan.conversation)
-        if not mixed and any(block.think for block in round_.blocks):
-            self._noted.append(notes.CALL_DROPPED)
-        self._collect()
-        reply.release()
-        changes = ending.changes(self.rounds, self._route.usage) if self._first else {}
-        if not self.streams:
-            data = body if reply.untouched else ending.message(first, round_, reply, changes)
-        elif self._first is None and (round_.delta or reply.untouched):
-            data = b"".join(self._intake.ending)
-        else:
-            data = ending.frames(round_, changes)
-        self.outcome = Done(data, records)
+    def _finish(self, round_: Round, body: bytes, answers_thoughts: bool) -> None:
+        """With `answers_thoughts`, think calls beside the caller's get their results next turn."""
+        records = self._records(round_, answers_thoughts)
+        self._reply.release()
+        data = self._ending(round_, body)
+        if not answers_thoughts and any(block.think for block in round_.blocks):
+            self._note(notes.CALL_DROPPED)
+        self._collect_thoughts()
+        if refusal := refusal_in(round_):
+            reasoning = refusal.category == "reasoning_extraction"
+            self._note(notes.REASONING_REFUSAL if reasoning else notes.REFUSAL)
+        self._end_with(data, records)
 
-    def _collect(self) -> None:
-        """Note the running round's thoughts, once."""
-        if self._collected == (number := len(self.rounds)):
-            return
-        self._collected, round_ = number, self.rounds[-1]
-        native = self.plan.injection.mode == "native"
-        for block in round_.blocks:
-            if block.think or (native and block.kind == "thinking"):
-                with suppress(BrokenStream):
-                    block.value()
-                text, cut = block.text(), round_.cut_short(block)
-                if block.think or text:
-                    source = "tool" if block.think else "native"
-                    self.thoughts.append(Thought(number, source, text, cut))
-                if block.think and cut:
-                    self._noted.append(notes.TRUNCATED)
+    def _records(self, last: Round, answers_thoughts: bool) -> dict[bytes, bytes]:
+        plan, records = self._plan, {}
+        thinks = any(block.kind in THINKING for block in last.blocks)
+        if thinks or not self._reply.untouched or remember.needs_plain_reply(plan):
+            step = self._transcript.add(last, answers.NOTED if answers_thoughts else None)
+            all_answered = len(step.results) == sum(block.think for block in last.blocks)
+            turn = remember.WholeTurn(
+                self._transcript.steps(),
+                self._reply.content(),
+                shown_id=str(self._opening_round().message.get("id")),
+                last_id=str(last.message.get("id")) if all_answered else None,
+            )
+            records = remember.remember_turn(plan, turn)
+        if calls := last.callers_calls():
+            records |= remember.remember_call(plan, calls[0].value())
+        return records
+
+    def _ending(self, last: Round, body: bytes) -> bytes:
+        """The whole JSON reply, or a stream's last frames."""
+        plan, reply = self._plan, self._reply
+        only_round = self._state is State.READING_FIRST
+        style = plan.options.route.usage
+        changes = {} if only_round else ending.changes(self._progress.rounds, style)
+        if self._streams:
+            as_it_came = only_round and (last.delta or reply.untouched)
+            return b"".join(self._reader.ending) if as_it_came else ending.frames(last, changes)
+        if reply.untouched:
+            return body
+        first = self._opening_round()
+        return ending.message(first, last, reply.content(), changes, plan.injection.blanks)
+
+    def _round_failed(self, failure: Failure, accepted: bool = True) -> None:
+        """Send the round again where that is safe, or end the turn."""
+        progress, first = self._progress, self._state is State.READING_FIRST
+        began = bool(self._reader.round.message)
+        self._collect_thoughts()
+        progress.usage_incomplete |= began or accepted
+        if first and not began and failure.rejects_thinking() and self._plan.drop_thinking():
+            self._note(notes.THINKING_DROPPED)
+            return self._next_round(NextRound(), State.FIRST_DUE)
+        if not first and self._may_retry(failure):
+            progress.retries += 1
+            self._note(notes.RETRIED.format(failure.status))
+            self._reply.next_round()
+            return self._next_round(NextRound(failure.retry_after, 0.5 * progress.retries))
+        if failure.relayed and failure.quotes(progress.thoughts + self._plan.restored_thoughts()):
+            self._note(notes.ERROR_MASKED)
+            failure = failure.masked()
+        if failure.event and first:
+            with suppress(BrokenStream):
+                self._reader.flush()
+        self._give_up(failure)
 
     def _may_retry(self, failure: Failure) -> bool:
         """SDKs do not retry mid-stream, so the proxy does, if the round has shown nothing."""
         worth_it = failure.retry and failure.retry_after <= _LONGEST_WAIT
-        return worth_it and self._retries < _RETRIES and not self._reply.shown
+        return worth_it and self._progress.retries < _RETRIES and not self._reply.round_has_shown
 
-    def _all_thoughts(self) -> list[str]:
-        return [thought.text for thought in self.thoughts] + self.plan.restored_thoughts()
+    def _collect_thoughts(self) -> None:
+        round_, number = self._reader.round, len(self._progress.rounds)
+        native = self._plan.injection.mode == "native"
+        for block in round_.blocks:
+            if block.think or (native and block.kind == "thinking"):
+                with suppress(BrokenStream):  # keep the part that came before the damage
+                    block.value()
+                text, cut = block.text(), round_.cut_short(block)
+                if block.think or text:
+                    self._progress.thoughts.append(text)
+                    source = "tool" if block.think else "native"
+                    self._events.append(Thought(number, source, text, cut))
+                if block.think and cut:
+                    self._note(notes.TRUNCATED)
 
-    def _broken(self, error: BrokenStream) -> None:
-        self.fail(Failure.of(ApiError(502, f"the upstream's reply is broken: {error}.")))
+    def _opening_round(self) -> Round:
+        """The round whose `message_start` the caller got."""
+        hidden = self._progress.hidden
+        return hidden[0] if hidden else self._reader.round
+
+    def _next_round(self, outcome: NextRound, state: State = State.LATER_DUE) -> None:
+        self._state = state
+        self._send()
+        self._events.append(outcome)
+
+    def _end_with(self, data: bytes, records: dict[bytes, bytes]) -> None:
+        self._state = State.FINISHED
+        if records:  # what is ready need not wait for the store
+            self._send()
+        self._events.append(Finished(self._output() + data, records, self._streams))
+
+    def _give_up(self, failure: Failure) -> None:
+        self._state = State.FAILED
+        self._reply.release()
+        self._events.append(Failed(failure, self._output(), self._streams))
+
+    def _send(self) -> None:
+        if data := self._output():
+            self._events.append(Send(data))
+
+    def _output(self) -> bytes:
+        data = self._reply.take()
+        return data if self._streams else b""
+
+    def _note(self, text: str) -> None:
+        self._events.append(Note(text))
+
+    def _take_events(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+
+def _broken(error: BrokenStream) -> Failure:
+    return Failure.of(ApiError(502, f"the upstream's reply is broken: {error}."))

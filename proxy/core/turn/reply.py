@@ -15,7 +15,7 @@ from proxy.core.wire.sse import Frame
 
 
 @dataclass(slots=True)
-class _Slot:
+class _ShownBlock:
     """A block of the reply: one upstream block, or text blocks with what stands before each."""
 
     index: int
@@ -30,38 +30,56 @@ class _Slot:
 
 
 class Reply:
+    """`blanks` says that thinking blocks go out without their text."""
+
     __slots__ = (
-        "_gap",
+        "_after_hidden",
+        "_blanks",
         "_held",
+        "_hide_text",
         "_hide_thinking",
+        "_needs_separator",
         "_open",
         "_out",
-        "_owed",
         "_separator",
+        "_shown",
         "_slots",
+        "_untouched",
         "_waiting",
-        "blanks",
-        "hide_text",
-        "shown",
-        "untouched",
     )
 
     def __init__(self, *, prefill: bool, blanks: bool) -> None:
         self._separator = "" if prefill else "\n\n"
-        self.blanks = blanks
-        self._slots: list[_Slot] = []
-        self._open: dict[Block, _Slot] = {}
+        self._blanks = blanks
+        self._slots: list[_ShownBlock] = []
+        self._open: dict[Block, _ShownBlock] = {}
         self._out: list[bytes] = []
         self._held: list[bytes] = []  # the last text block's stop, and what has come since
         self._waiting: tuple[Block, Frame] | None = None  # a text block that has no text yet
-        self._owed: Block | None = None  # joined text whose separator has not gone out
-        self._gap = False  # something was hidden since the last visible block
+        self._needs_separator: Block | None = None
+        self._after_hidden = False  # something was hidden since the last visible block
         self._hide_thinking = False
-        self.hide_text = False
-        #: Nothing has been hidden or renumbered in this turn.
-        self.untouched = True
-        #: The current round has put a block in the reply.
-        self.shown = False
+        self._hide_text = False
+        self._untouched = True
+        self._shown = False
+
+    @property
+    def untouched(self) -> bool:
+        """Nothing has been hidden or renumbered in this turn."""
+        return self._untouched
+
+    @property
+    def round_has_shown(self) -> bool:
+        """The current round has put a block in the reply."""
+        return self._shown
+
+    def rewrite(self) -> None:
+        """From here on the reply is composed, and no longer the upstream's own bytes."""
+        self._untouched = False
+
+    def hide_text(self) -> None:
+        """Hide the text blocks that the current round has yet to show."""
+        self._hide_text = True
 
     def take(self) -> bytes:
         """The bytes that are ready for the caller."""
@@ -85,9 +103,9 @@ class Reply:
         else:
             if self._held:
                 self.release()
-            if frame.kind == sse.DELTA and block is self._owed:
+            if frame.kind == sse.DELTA and block is self._needs_separator:
                 self._separate(frame, slot)
-            elif frame.kind == sse.DELTA and self.blanks and block.kind == "thinking":
+            elif frame.kind == sse.DELTA and self._blanks and block.kind == "thinking":
                 events = [event for event in frame.events() if not delta_of(event).get("thinking")]
                 self._out += [sse.encode(e | {"index": slot.index}, sse.DELTA) for e in events]
             else:
@@ -95,7 +113,7 @@ class Reply:
 
     def adopt(self, index: int, block: Block) -> None:
         """Count in a block that the caller has been given whole."""
-        self._slots.append(_Slot(index, [("", block)]))
+        self._slots.append(_ShownBlock(index, [("", block)]))
 
     def release(self) -> None:
         self._out += self._held
@@ -106,8 +124,10 @@ class Reply:
         self._waiting = None
         for block, slot in list(self._open.items()):
             self._stop(sse.frame({"type": "content_block_stop", "index": slot.index}), block, slot)
+        # Clients expect thinking before text. After text, it is hidden and later restored.
         self._hide_thinking = any(_has_text(slot) for slot in self._slots)
-        self._gap, self.untouched, self.shown, self.hide_text = True, False, False, False
+        self._after_hidden = True
+        self._untouched = self._shown = self._hide_text = False
 
     def is_empty(self) -> bool:
         """Whether the user has nothing to read and the app nothing to act on."""
@@ -123,7 +143,7 @@ class Reply:
             value = slot.parts[0][1].value()
             if len(slot.parts) > 1:
                 value = {**value, "text": slot.text()}
-            elif self.blanks and value["type"] == "thinking":
+            elif self._blanks and value["type"] == "thinking":
                 value = {**value, "thinking": ""}
             content.append(value)
         return content
@@ -131,52 +151,53 @@ class Reply:
     def _start(self, frame: Frame, block: Block) -> None:
         text = block.kind == "text"
         thinking = block.kind in THINKING
-        if block.think or (thinking and self._hide_thinking) or (text and self.hide_text):
-            block.hidden = self._gap = True
-            self.untouched = False
-        elif text and not self.untouched:
+        if block.think or (thinking and self._hide_thinking) or (text and self._hide_text):
+            block.hidden = self._after_hidden = True
+            self._untouched = False
+        elif text and not self._untouched:
             self._waiting = (block, frame)
         else:
             self._place(block, frame)
 
     def _place(self, block: Block, start: Frame) -> None:
         self._waiting = None
-        joins = self._gap and self._held and _is_plain_text(block)
-        self._gap, self.shown = False, True
+        joins = self._after_hidden and self._held and _is_plain_text(block)
+        self._after_hidden, self._shown = False, True
         if joins and _is_plain_text(self._slots[-1].parts[-1][1]):
             self._join(block, start)
             return
         self.release()
-        index = start.index if self.untouched and start.index is not None else len(self._slots)
+        index = start.index if self._untouched and start.index is not None else len(self._slots)
         self.adopt(index, block)
         self._open[block] = self._slots[-1]
-        if self.blanks and block.kind == "thinking" and block.start("thinking"):
+        if self._blanks and block.kind == "thinking" and block.start("thinking"):
             blank = {**start.data["content_block"], "thinking": ""}
             start = sse.frame({**start.data, "type": start.kind, "content_block": blank})
         self._out.append(start.at(index))
 
     def _join(self, block: Block, start: Frame) -> None:
-        del self._held[0]
+        """Go on in the last text block. Some clients join separate blocks with no space."""
+        del self._held[0]  # its stop frame
         self.release()
         slot = self._open[block] = self._slots[-1]
         separator = self._separator if _has_text(slot) else ""
         slot.parts.append((separator, block))
-        self._owed = block if separator else None
+        self._needs_separator = block if separator else None
         if text := start.data["content_block"].get("text"):
             delta = {"type": "text_delta", "text": text}
             self.show(sse.frame({"type": sse.DELTA, "index": slot.index, "delta": delta}), block)
 
-    def _separate(self, frame: Frame, slot: _Slot) -> None:
+    def _separate(self, frame: Frame, slot: _ShownBlock) -> None:
         """Put the blank line before the first new text, in place of its own leading newlines."""
         for event in frame.events():
             delta = delta_of(event)
-            if self._owed and type(text := delta.get("text")) is str:
+            if self._needs_separator and type(text := delta.get("text")) is str:
                 if not (text := text.lstrip("\n")):
                     continue
-                delta, self._owed = {**delta, "text": self._separator + text}, None
+                delta, self._needs_separator = {**delta, "text": self._separator + text}, None
             self._out.append(sse.encode({**event, "index": slot.index, "delta": delta}, sse.DELTA))
 
-    def _stop(self, frame: Frame, block: Block, slot: _Slot) -> None:
+    def _stop(self, frame: Frame, block: Block, slot: _ShownBlock) -> None:
         del self._open[block]
         self.release()
         if block.incomplete and len(slot.parts) == 1:
@@ -189,7 +210,7 @@ class Reply:
         (self._held if last_text else self._out).append(frame.at(slot.index))
 
 
-def _has_text(slot: _Slot) -> bool:
+def _has_text(slot: _ShownBlock) -> bool:
     return slot.parts[0][1].kind == "text" and bool(slot.text().strip())
 
 

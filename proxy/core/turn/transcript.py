@@ -1,25 +1,25 @@
-"""A turn as the model lived it: what goes into the next round, and what is stored at the end."""
+"""A turn as the model lived it, and the request that each of its rounds sends."""
 
-from proxy.core.history import records, threads
-from proxy.core.history.keys import marks, reply_keys
-from proxy.core.history.plan import Plan
-from proxy.core.history.records import PolicyRecord, ReplyRecord, Step, ThreadRecord
-from proxy.core.history.restore import has_thinking
-from proxy.core.history.splice import is_said, to_messages
-from proxy.core.wire.blocks import THINKING, call_names, identity, unmarked
+from proxy.core.history import threads
+from proxy.core.history.plan import Plan, pieces
+from proxy.core.history.records import Step
+from proxy.core.history.splice import to_messages
 from proxy.core.wire.codec import Json, dumps, plain
 from proxy.core.wire.rounds import Round
 
 
 class Transcript:
-    __slots__ = ("_container", "_plan", "_steps")
+    __slots__ = ("_container", "_must_answer", "_plan", "_steps", "_thread_goes_on")
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._steps: list[Step] = []
         self._container: object = None
+        self._must_answer = False
+        #: In a thread: the message id that the next round continues, and what it says.
+        self._thread_goes_on: tuple[object, str | list[Json]] | None = None
 
-    def add(self, round_: Round, result: str | None) -> None:
+    def add(self, round_: Round, result: str | None) -> Step:
         """Add a round. Its think calls get `result`, or with None are left out."""
         step = Step([])
         answered = round_.calls() if result else []
@@ -33,112 +33,86 @@ class Transcript:
                     {"type": "tool_result", "tool_use_id": value["id"], "content": result}
                 )
             elif block.think or block.incomplete or (block.kind == "text" and not value["text"]):
-                continue
+                continue  # the API would refuse each of these in a history
             if block.hidden:
                 step.hidden.append(len(step.content))
             step.content.append(value)
         if isinstance(container := round_.message.get("container"), dict):
             self._container = container.get("id")
         self._steps.append(step)
+        self._thread_goes_on = None
+        return step
 
     def reword(self, result: str) -> None:
         """Answer the last round's think calls differently."""
         step = self._steps[-1]
         step.results = [{**block, "content": result} for block in step.results]
+        self._thread_goes_on = None
 
-    def request(self, must_answer: bool, after: Round | None = None, say: str = "") -> bytes:
-        """The next round's body. In a thread it continues `after`, with the results or `say`."""
+    def continue_thread(self, round_: Round, content: str | list[Json]) -> None:
+        """Have the next round go on from this one upstream, and send no history."""
+        self._thread_goes_on = (round_.message.get("id"), content)
+
+    def insist_on_answer(self) -> None:
+        self._must_answer = True
+
+    def next_request(self) -> bytes:
         plan = self._plan
-        fields = {
-            key: value for key, value in plan.fields.items() if key != "fallback_credit_token"
-        }
+        if not self._steps:
+            return first_request(plan)
+        fields = self._later_fields()
+        if self._thread_goes_on is None:
+            return _body(fields, [*plan.history, *pieces(to_messages(self.steps()))])
+        message_id, content = self._thread_goes_on
+        fields.pop("system", None)  # the API refuses these two on a continuation
+        fields.pop("tools", None)
+        fields["thread"] = threads.continuing(plain(fields["thread"]), message_id)
+        return _body(fields, pieces([{"role": "user", "content": content}]))
+
+    def steps(self) -> list[Step]:
+        """The turn's steps, the first of which goes on from a prefill or a paused reply."""
+        earlier = self._plan.unfinished.steps
+        if not earlier or earlier[-1].results:
+            return earlier + self._steps
+        return [*earlier[:-1], _joined(earlier[-1], self._steps[0]), *self._steps[1:]]
+
+    def _later_fields(self) -> Json:
+        fields = dict(self._plan.fields)
+        # These two tokens are good for one body only: with any other the API answers 400.
+        fields.pop("fallback_credit_token", None)
         if isinstance(resumption := plain(fields.get("resumption")), dict):
             fields["resumption"] = {key: resumption[key] for key in resumption if key != "token"}
         if container := self._container:
             given = plain(fields.get("container"))
             fields["container"] = given | {"id": container} if type(given) is dict else container
-        if must_answer and not plan.injection.has_tools:
+        # `none` would block the caller's tools too, so it is only for a caller that has none.
+        if self._must_answer and not self._plan.injection.has_tools:
             fields["tool_choice"] = {"type": "none"}
-        if after is None:
-            return plan.body(fields, to_messages(self._with_lead()))
-        fields.pop("system", None)
-        fields.pop("tools", None)
-        fields["thread"] = threads.continuing(plain(fields["thread"]), after.message.get("id"))
-        message = {"role": "user", "content": say or self._steps[-1].results}
-        return plan.body(fields, [message], history=False)
+        return fields
 
-    def records(self, content: list[Json], first: Round, last: Round) -> dict[bytes, bytes]:
-        """What to store for a finished turn, of which the caller saw `content`."""
-        plan = self._plan
-        shown = plan.lead.echo + content
-        keys, chain = reply_keys(plan.scope, plan.chain, shown)
-        stored = {}
-        if plan.injection.mode != "off" and is_said(shown):
-            record = self._reply_record(shown)
-            signed = record.showed_thinking or any(has_thinking(s.content) for s in record.steps)
-            if record.steps or signed or record.fresh:
-                stored = dict.fromkeys(keys if record.steps else keys[:1], dumps(record))
-            if signed and (policy := plan.policy):
-                stored[records.policy_key(policy.name, policy.version)] = dumps(
-                    PolicyRecord(policy)
-                )
-        if plan.thread:
-            step = self._steps[-1]
-            whole = len(step.results) == sum(block.think for block in last.blocks)
-            position = ThreadRecord(
-                plan.conversation,
-                plan.injection,
-                str(last.message.get("id")) if whole else None,
-                call_names(step.content),
-                step.results,
-                (chain.link.hex(), chain.anchored),
-                (plan.asked_thinking, plain(plan.fields.get("thinking"))),
-            )
-            stored[records.thread_key(plan.scope, str(first.message.get("id")))] = dumps(position)
-        return stored
 
-    def _reply_record(self, shown: list[Json]) -> ReplyRecord:
-        plan, earlier = self._plan, self._plan.lead.record
-        steps = self._with_lead()
-        thinking = {
-            identity(block): block.get("thinking")
-            for step in steps
-            for block in step.content
-            if block["type"] in THINKING
-        }
-        seen = {identity(block): block for block in shown if block["type"] in THINKING}
-        record = ReplyRecord(
-            plan.conversation,
-            plan.injection,
-            marks=marks(shown),
-            showed_thinking=bool(seen),
-            summaries={
-                mark: text
-                for mark, block in seen.items()
-                if not block.get("thinking") and type(text := thinking.get(mark)) is str and text
-            },
-            ghosts=[mark for mark in seen if mark not in thinking],
-            fresh=plan.fresh or bool(earlier and earlier.fresh),
-        )
-        if any(step.hidden for step in steps):
-            record.steps = [
-                Step([unmarked(block) for block in step.content], step.hidden, step.results)
-                for step in steps
-            ]
-        return record
+def first_request(plan: Plan) -> bytes:
+    return _body(plan.fields, [*plan.history, *pieces(plan.unfinished.messages)])
 
-    def _with_lead(self) -> list[Step]:
-        """The turn's steps, the first of which goes on from a prefill or a paused reply."""
-        lead = self._plan.lead.steps
-        if not lead or lead[-1].results:
-            return lead + self._steps
-        before, after = lead[-1], self._steps[0]
-        head, rest = list(before.content), list(after.content)
-        if head and rest and 0 not in after.hidden and _is_bare_text(head[-1], rest[0]):
-            head[-1] = {**head[-1], "text": head[-1]["text"] + rest.pop(0)["text"]}
-        shift = len(head) + len(rest) - len(after.content)
-        hidden = before.hidden + [position + shift for position in after.hidden]
-        return [*lead[:-1], Step(head + rest, hidden, after.results), *self._steps[1:]]
+
+def _body(fields: Json, messages: list[bytes]) -> bytes:
+    """A request with these fields and pieces of messages. A large history is copied only once."""
+    parts = [dumps({**fields, "messages": []}).removesuffix(b"]}")]
+    for number, piece in enumerate(messages):
+        parts += (b",", piece) if number else (piece,)
+    parts.append(b"]}")
+    return b"".join(parts)
+
+
+def _joined(before: Step, after: Step) -> Step:
+    """One message from an unfinished reply and the round that continued it."""
+    head, rest = list(before.content), list(after.content)
+    shift = len(head)
+    if head and rest and 0 not in after.hidden and _is_bare_text(head[-1], rest[0]):
+        head[-1] = {**head[-1], "text": head[-1]["text"] + rest.pop(0)["text"]}
+        shift -= 1
+    hidden = before.hidden + [position + shift for position in after.hidden]
+    return Step(head + rest, hidden, after.results)
 
 
 def _is_bare_text(*blocks: Json) -> bool:

@@ -83,3 +83,7 @@ def without_thinking(messages: list[Json]) -> list[Json]:
                 message = {**message, "content": rest}
         kept.append(message)
     return kept
+
+
+def has_thinking(blocks: list[Json]) -> bool:
+    return any(block["type"] in THINKING for block in blocks)

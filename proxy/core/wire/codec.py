@@ -56,7 +56,10 @@ def dumps(value: Any, *, sort: bool = False) -> bytes:
     try:
         return _encode_sorted(value) if sort else _encode(value)
     except UnicodeEncodeError:
-        if dataclasses.is_dataclass(value):
+        if isinstance(value, msgspec.Struct):
+            fields = msgspec.structs.fields(value)
+            value = {field.encode_name: getattr(value, field.name) for field in fields}
+        elif dataclasses.is_dataclass(value):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, dict):
             keys = sorted(value) if sort else value

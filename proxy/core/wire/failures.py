@@ -40,6 +40,7 @@ class Failure:
     def from_status(
         cls, status: int, body: bytes, should_retry: str | None, retry_after: float
     ) -> "Failure":
+        # The same rule as the official SDKs use for their own retries.
         retry = status in (408, 409, 429) or status >= 500
         if should_retry in ("true", "false"):
             retry = should_retry == "true"

@@ -13,9 +13,10 @@ TOO_DEEP = "the request's JSON nests too deeply. Keep it within 500 levels."
 class Request:
     """Raises `ApiError` for broken JSON, and `WrongShape` for a body to pass on unchanged."""
 
-    __slots__ = ("fields", "messages", "model", "roles")
+    __slots__ = ("fields", "messages", "model", "roles", "size")
 
     def __init__(self, body: bytes) -> None:
+        self.size = len(body)
         try:
             self.fields, self.messages = codec.split(body)
             self.roles = [role(message) for message in self.messages]
@@ -37,3 +38,7 @@ class Request:
     def table(self, key: str) -> Json:
         """A top-level field that is an object, or an empty one."""
         return self.get(key, dict) or {}
+
+    def release(self) -> None:
+        """Let go of the body. A turn can last minutes, and its plan has a copy of its own."""
+        self.fields, self.messages = {}, []

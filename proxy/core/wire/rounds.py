@@ -76,6 +76,7 @@ class Block:
         return self.incomplete or not self.closed or bool(self._input.strip())
 
     def _fold(self) -> None:
+        """Parse the waiting deltas into the block's value."""
         frames, self._deltas, self._size = self._deltas, [], 0
         value = self._value
         pieces: dict[str, list[str]] = {}
@@ -93,7 +94,7 @@ class Block:
                     if key == "type":
                         continue
                     if key == "signature" or self.kind == "compaction":
-                        value[key] = part
+                        value[key] = part  # these arrive whole, and replace what was there
                     elif type(part) is str:
                         pieces.setdefault(key, []).append(part)
         self._input += "".join(pieces.pop("partial_json", ()))
@@ -102,17 +103,9 @@ class Block:
 
 
 class Round:
-    __slots__ = (
-        "_hides",
-        "_open",
-        "accepted",
-        "blocks",
-        "delta",
-        "hidden",
-        "message",
-        "ms",
-        "request_id",
-    )
+    """One upstream reply. `hides` says whether its think calls are the proxy's."""
+
+    __slots__ = ("_hides", "_open", "blocks", "delta", "message")
 
     def __init__(self, hides: bool) -> None:
         self._hides = hides
@@ -121,11 +114,13 @@ class Round:
         #: The message less its content, kept up to date by `message_delta`.
         self.message: Json = {}
         self.delta: Frame | None = None
-        self.hidden = False
-        # The server fills these in, for the log.
-        self.accepted = False
-        self.request_id: str | None = None
-        self.ms = 0.0
+
+    def add_whole(self, value: Json) -> Block:
+        """Take in a block that came in one piece, and holds nothing to hide."""
+        block = Block(value, hides=False)
+        block.closed = True
+        self.blocks.append(block)
+        return block
 
     def feed(self, frame: Frame) -> Block | None:
         """Take a frame in. Returns the block that it belongs to, if any."""
@@ -163,6 +158,7 @@ class Round:
         self.delta = frame
         rest = {key: frame.data[key] for key in frame.data.keys() - {"type", "delta", "usage"}}
         usage = _table(frame.data, "usage")
+        # As in the SDKs, a later count replaces an earlier one, and a null replaces nothing.
         self.message["usage"] = self.message["usage"] | _given(usage)
         self.message |= _given({**rest, **_table(frame.data, "delta")}, but="usage")
 
@@ -230,4 +226,5 @@ def _partial_thought(text: str) -> str:
         return "" if '{"thought":"'.startswith("".join(text.split())) else text
     escaped = re.sub(r"[\x00-\x1f]", lambda char: f"\\u{ord(char[0]):04x}", found[1])
     thought: str = loads(f'"{escaped}"')
+    # The cut may fall between the two halves of a surrogate pair.
     return thought[:-1] if "\ud800" <= thought[-1:] <= "\udbff" else thought

@@ -50,6 +50,7 @@ class Frame:
 
 
 def encode(data: Json, kind: str = "") -> bytes:
+    """The SDKs skip a frame that has no `event:` line."""
     return b"event: %s\ndata: %s\n\n" % (dumps(kind or data["type"])[1:-1], dumps(data))
 
 

@@ -7,26 +7,37 @@ import os
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-from proxy.core.wire.codec import Json
+from proxy.core.turn.summary import Summary
+from proxy.engine.events import FaultEvent, Listener, TurnEvent
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+#: The counters with a route and a mode, in the order of `_counts`.
 _COUNTED = {
-    "rounds": ("rounds", "Upstream calls"),
-    "hidden_rounds": ("hidden_rounds", "Upstream calls that only thought"),
-    "thoughts": ("thoughts", "Thoughts"),
-    "restored": ("restored_rounds", "Earlier rounds put back into a history"),
-    "refusal": ("refusals", "Refusals relayed"),
+    "turns": "Requests to /v1/messages",
+    "rounds": "Upstream calls",
+    "hidden_rounds": "Upstream calls that only thought",
+    "thoughts": "Thoughts",
+    "restored_rounds": "Earlier rounds put back into a history",
+    "refusals": "Refusals relayed",
 }
 
 
-class Metrics:
+def _counts(summary: Summary) -> tuple[int, ...]:
+    refusals = 1 if summary.refusal else 0
+    return (
+        1,
+        len(summary.rounds),
+        summary.hidden_rounds,
+        summary.thoughts,
+        summary.restored,
+        refusals,
+    )
+
+
+class Metrics(Listener):
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
-        self._turns = self._counter("turns", "Requests to /v1/messages", "route", "mode")
-        self._counted = {
-            field: self._counter(name, text, "route", "mode")
-            for field, (name, text) in _COUNTED.items()
-        }
+        self._counted = [self._counter(*each, "route", "mode") for each in _COUNTED.items()]
         self._tokens = self._counter("hidden_tokens", "Billed for hidden rounds", "route", "kind")
         self._errors = self._counter("errors", "Turns that ended in an error", "route", "status")
         self._notes = self._counter("notes", "Things skipped or dropped", "route", "code")
@@ -40,32 +51,29 @@ class Metrics:
             registry=self._registry,
             buckets=_SECONDS,
         )
-        self._series: dict[
-            tuple[str, str], tuple[Histogram, Counter, list[tuple[str, Counter]]]
-        ] = {}
+        self._series: dict[tuple[str, str], tuple[Histogram, list[Counter]]] = {}
 
-    def turn(self, line: Json) -> None:
-        route = line["route"] or ""
-        labels = (route, line["mode"])
+    def turn(self, event: TurnEvent) -> None:
+        summary, route = event.summary, event.about.route or ""
+        labels = (route, summary.mode)
         if labels not in self._series:  # `labels()` costs more than counting does
-            counted = [(field, each.labels(*labels)) for field, each in self._counted.items()]
-            self._series[labels] = self._added.labels(*labels), self._turns.labels(*labels), counted
-        added, turns, counted = self._series[labels]
-        turns.inc()
-        added.observe(line["timings"]["added_ms"] / 1000)
-        for field, counter in counted:
-            if value := line[field]:
-                counter.inc(value if type(value) is int else 1)
-        if line["hidden_rounds"]:
-            for kind, count in line["hidden_usage"].items():
+            counted = [each.labels(*labels) for each in self._counted]
+            self._series[labels] = self._added.labels(*labels), counted
+        added, counted = self._series[labels]
+        added.observe(event.added_ms / 1000)
+        for counter, value in zip(counted, _counts(summary), strict=True):
+            if value:
+                counter.inc(value)
+        if summary.hidden_rounds and summary.hidden_usage:
+            for kind, count in summary.hidden_usage.items():
                 self._tokens.labels(route, kind.removesuffix("_tokens")).inc(max(0, count))
-        if line["error"]:
-            self._errors.labels(route, line["error"]["status"]).inc()
-        for note in line["notes"]:
+        if event.error:
+            self._errors.labels(route, event.error.status).inc()
+        for note in event.notes:
             self._notes.labels(route, note.partition(":")[0]).inc()
 
-    def fault(self, kind: str) -> None:
-        self._faults.labels(kind).inc()
+    def fault(self, event: FaultEvent) -> None:
+        self._faults.labels(event.kind).inc()
 
     def render(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:

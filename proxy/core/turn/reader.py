@@ -9,8 +9,11 @@ from proxy.core.wire.rounds import Block, Round, content_of, is_think
 from proxy.core.wire.sse import BrokenStream, Frame
 
 
-class Intake:
-    """`first` says that the reply opens with this round. `holds_text` keeps text to its end."""
+class RoundReader:
+    """`first` says that the reply opens with this round.
+
+    With `holds_text`, text waits until the round ends and it is known whether a thought follows.
+    """
 
     __slots__ = (
         "_backlog",
@@ -50,10 +53,12 @@ class Intake:
         return None
 
     def lacks_only_blank_line(self) -> bool:
+        """Some servers end a stream without the blank line that closes its last frame."""
         last = self._parser.close()
         return last is not None and last.kind in ("message_stop", "error")
 
     def receive(self, message: Json) -> None:
+        """Take a round that came as one JSON message."""
         self.round.feed(Frame("message_start", b"", {"message": message}, None))
         self._take_whole(message, self._first and not self._must_rewrite(message))
 
@@ -99,15 +104,12 @@ class Intake:
 
     def _take_whole(self, message: Json, as_it_is: bool) -> None:
         if not as_it_is:
-            self._reply.untouched = False
+            self._reply.rewrite()
             for frame in block_frames(message):
                 self._take(frame)
             return
         for index, value in enumerate(content_of(message)):
-            block = Block(value, hides=False)
-            block.closed = True
-            self.round.blocks.append(block)
-            self._reply.adopt(index, block)
+            self._reply.adopt(index, self.round.add_whole(value))
 
     def _must_rewrite(self, message: Json) -> bool:
         """Whether blocks that arrived whole hold something that the caller may not see."""

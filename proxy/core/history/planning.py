@@ -1,0 +1,132 @@
+"""Make a turn's plan from a request. `engine.prepare` takes these steps, and asks the store.
+
+Each raises `WrongShape` for a body to pass on unchanged, and `ApiError` for one to refuse.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from proxy.core.history import threads
+from proxy.core.history.find import Found
+from proxy.core.history.keys import Chain, History
+from proxy.core.history.plan import Options, Plan, pieces
+from proxy.core.history.records import ThreadRecord
+from proxy.core.history.restore import restore
+from proxy.core.policy.inject import Injection, inject, tool_names
+from proxy.core.policy.prompt import Policy
+from proxy.core.wire import notes
+from proxy.core.wire.blocks import as_blocks, call_names
+from proxy.core.wire.codec import Json, WrongShape, pack, skim
+from proxy.core.wire.request import Request
+
+
+@dataclass(slots=True)
+class Survey:
+    """What a request says by itself, before the store is asked."""
+
+    request: Request
+    options: Options
+    history: History
+    tools: list[object]
+    #: `tool`, `native`, or `off` for a request that goes upstream as it is.
+    mode: str
+
+
+def survey(request: Request, options: Options) -> Survey:
+    history = History(request, options.owner, options.label)
+    tools = tool_names(request)
+    skipped = options.route.only_with_tools and not tools
+    return Survey(request, options, history, tools, "off" if skipped else options.mode)
+
+
+def plan_unchanged(survey: Survey) -> Plan:
+    """The request goes upstream as it is. Its reply is still read, for the log."""
+    plan = _bare_plan(survey, Found())
+    if survey.options.mode != "off":
+        plan.notes.append(notes.NO_TOOLS)
+    return plan
+
+
+def plan_turn(survey: Survey, found: Found, policy: Policy) -> Plan:
+    """Add the tool and the prompt, and put the earlier hidden rounds back."""
+    request = survey.request
+    plan = _bare_plan(survey, found)
+    plan.policy = policy
+    plan.asked_thinking = request.get("thinking")
+    plan.injection, noted = inject(request, survey.mode, policy, survey.options.model, survey.tools)
+    restored = restore(request.messages, survey.history.echoes, found, plan.injection.hides)
+    plan.fields = _packed(request.fields)
+    plan.history = pieces(restored.messages)
+    plan.unfinished = restored.unfinished
+    plan.unfinished.messages = [_packed(message) for message in restored.unfinished.messages]
+    plan.restored = restored.rounds
+    plan.structured = _is_structured(request)
+    plan.notes = [*found.notes, *noted, *restored.notes]
+    return plan
+
+
+def plan_continuation(request: Request, options: Options, record: ThreadRecord) -> Plan:
+    """The upstream holds a thread's history, prompt and tools, so nothing is added or restored."""
+    try:
+        return _plan_continuation(request, options, record)
+    except WrongShape as reason:  # passed on unchanged, it would meet a tool that nobody hides
+        raise threads.unsupported(f"this continuation is not understood: {reason}") from None
+
+
+def _plan_continuation(request: Request, options: Options, record: ThreadRecord) -> Plan:
+    injection = record.injection
+    if tool_names(request):
+        injection = replace(injection, has_tools=True)
+    link, anchored = record.chain
+    history = History(request, options.owner, options.label, Chain(bytes.fromhex(link), anchored))
+    plan = Plan(options, injection, options.label or record.conversation, history.chain)
+    if injection.mode == "off":
+        plan.notes.append(notes.NO_TOOLS)
+    elif (options.mode, options.policy.version) != (injection.mode, injection.policy_version):
+        plan.notes.append(notes.THREAD_FIXED)
+    plan.thread = "continue"
+    plan.tool_results = _answered(request.messages, record.calls)
+    plan.asked_thinking = request.get("thinking")
+    threads.resume(request, record)
+    plan.structured = _is_structured(request)
+    plan.fields = _packed(request.fields)
+    plan.history = pieces(request.messages)
+    return plan
+
+
+def _bare_plan(survey: Survey, found: Found) -> Plan:
+    request, options, history = survey.request, survey.options, survey.history
+    if options.label:
+        conversation = options.label
+    elif found.replies:
+        _, newest = found.replies[-1]
+        conversation = newest.conversation
+    else:
+        conversation = history.opening()
+    plan = Plan(options, Injection(), conversation, history.chain)
+    if options.mode != "off" and request.table("thread").get("type") == "create":
+        plan.thread = "create"
+    if history.echoes:
+        last = history.echoes[-1]
+        plan.tool_results = _answered(request.messages[last.stop :], call_names(last.blocks))
+    return plan
+
+
+def _is_structured(request: Request) -> bool:
+    return bool(request.table("output_config").get("format") or request.get("output_format"))
+
+
+def _answered(messages: list[Json], names: Mapping[str, str]) -> list[str]:
+    """The names of the calls whose results these messages bring."""
+    return [
+        names[call]
+        for message in (messages if names else ())
+        for block in as_blocks(skim(message.get("content")))
+        if block["type"] == "tool_result" and (call := str(block.get("tool_use_id"))) in names
+    ]
+
+
+def _packed(fields: Json) -> Json:
+    return {key: pack(value) for key, value in fields.items()}

@@ -1,0 +1,60 @@
+"""What the turn machine returns. Each list of events is to be acted on in order."""
+
+from dataclasses import dataclass
+
+from proxy.core.wire.failures import Failure
+
+
+@dataclass(slots=True)
+class Send:
+    """Part of the caller's stream is ready."""
+
+    data: bytes
+
+
+@dataclass(slots=True)
+class Thought:
+    #: The round that it came from, counted from 1.
+    round: int
+    #: `tool`, or `native` for a thinking summary.
+    source: str
+    text: str
+    truncated: bool
+
+
+@dataclass(slots=True)
+class Note:
+    """Something was skipped, lost or changed. `text` is one of `wire.notes`."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class NextRound:
+    """Run another round, after `wait` seconds and up to `jitter` more."""
+
+    wait: float = 0
+    jitter: float = 0
+
+
+@dataclass(slots=True)
+class Finished:
+    """Store `records`, then send `data`: the rest of the stream, or the whole JSON reply."""
+
+    data: bytes
+    records: dict[bytes, bytes]
+    streams: bool
+
+
+@dataclass(slots=True)
+class Failed:
+    """The turn ends in an error. If the caller's stream is open, `data` goes before it."""
+
+    failure: Failure
+    data: bytes
+    streams: bool
+
+
+#: How a round ends. It is always the last event in its list.
+Outcome = NextRound | Finished | Failed
+Event = Send | Thought | Note | Outcome

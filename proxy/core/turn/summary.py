@@ -1,0 +1,94 @@
+"""What a turn did and what it cost, for the log and the metrics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxy.core.history.plan import Plan
+from proxy.core.wire import usage
+from proxy.core.wire.codec import Json
+from proxy.core.wire.rounds import Round
+
+
+@dataclass(slots=True)
+class RoundSummary:
+    #: As the upstream gave it. None if the reply was relayed unread.
+    usage: Json | None = None
+    hidden: bool = False
+    stop_reason: str | None = None
+
+
+@dataclass(slots=True)
+class Refusal:
+    category: str | None
+    explanation: str | None
+
+
+@dataclass(slots=True)
+class Summary:
+    """The defaults describe a turn whose reply the proxy did not read."""
+
+    rounds: Sequence[RoundSummary] = ()
+    mode: str = "off"
+    policy_version: str | None = None
+    hidden_rounds: int = 0
+    thoughts: int = 0
+    usage: dict[str, int] | None = None
+    hidden_usage: dict[str, int] | None = None
+    #: A round was cut off, so more may have been billed.
+    usage_incomplete: bool = False
+    tool_results: Sequence[str] = ()
+    tool_calls: Sequence[str] = ()
+    stop_reason: str | None = None
+    refusal: Refusal | None = None
+    restored: int = 0
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a turn has done so far. Only the machine writes it."""
+
+    rounds: list[Round]
+    #: The rounds that another followed on from.
+    hidden: list[Round]
+    thoughts: list[str]
+    #: Rounds whose think calls were answered.
+    answered: int = 0
+    retries: int = 0
+    #: Each of these two is forgiven once in a turn.
+    had_cut_thought: bool = False
+    had_empty_round: bool = False
+    usage_incomplete: bool = False
+
+
+def summarise(plan: Plan, progress: Progress, finished: bool) -> Summary:
+    rounds, hidden = progress.rounds, progress.hidden
+    summary = Summary(
+        rounds=[RoundSummary(each.usage, each in hidden, each.stop_reason) for each in rounds],
+        mode=plan.injection.mode,
+        policy_version=plan.injection.policy_version,
+        hidden_rounds=progress.answered,
+        thoughts=len(progress.thoughts),
+        usage=usage.billed([each.usage for each in rounds]),
+        hidden_usage=usage.billed([each.usage for each in hidden]),
+        usage_incomplete=progress.usage_incomplete,
+        tool_results=plan.tool_results,
+        restored=plan.restored,
+    )
+    if finished:
+        last = rounds[-1]
+        summary.tool_calls = [str(call.start("name")) for call in last.callers_calls()]
+        summary.stop_reason = last.stop_reason
+        summary.refusal = refusal_in(last)
+    return summary
+
+
+def refusal_in(round_: Round) -> Refusal | None:
+    if round_.stop_reason != "refusal":
+        return None
+    given = round_.message.get("stop_details")
+    details = given if isinstance(given, dict) else {}
+    return Refusal(_text(details.get("category")), _text(details.get("explanation")))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)

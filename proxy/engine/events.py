@@ -1,0 +1,85 @@
+"""What listeners are told. Text in these events is already free of credentials, and redacted."""
+
+from dataclasses import dataclass
+
+from proxy.core.turn.summary import Summary
+
+
+@dataclass(slots=True)
+class About:
+    """Which turn an event belongs to. A name is None until it is known."""
+
+    id: str | None = None
+    conversation: str | None = None
+    route: str | None = None
+    policy: str = "none"
+    model: str | None = None
+
+
+@dataclass(slots=True)
+class Trip:
+    """A round as the clock and the upstream's headers saw it."""
+
+    #: By `time.monotonic`.
+    began: float
+    ms: float = 0
+    request_id: str | None = None
+
+
+@dataclass(slots=True)
+class TurnError:
+    status: int
+    type: str
+    message: str
+
+
+@dataclass(slots=True)
+class ThoughtEvent:
+    about: About
+    round: int
+    source: str
+    #: None with `log_thoughts = false`.
+    text: str | None
+    truncated: bool
+
+
+@dataclass(slots=True)
+class TurnEvent:
+    about: About
+    summary: Summary
+    #: One for each of the summary's rounds.
+    trips: list[Trip]
+    error: TurnError | None
+    notes: list[str]
+    total_ms: float
+    #: The time spent in hidden rounds, and the time spent outside any round.
+    hidden_ms: float
+    added_ms: float
+
+
+@dataclass(slots=True)
+class FaultEvent:
+    """Something went wrong in the proxy itself, its store or its log."""
+
+    kind: str
+    message: str
+
+
+class ListenerError(Exception):
+    """A listener lost an event. The turn goes on, with the fault's message as a note."""
+
+    def __init__(self, fault: FaultEvent) -> None:
+        self.fault = fault
+
+
+class Listener:
+    """The log and the metrics are listeners. Override what you need, and never wait in it."""
+
+    def thought(self, event: ThoughtEvent) -> None:
+        pass
+
+    def turn(self, event: TurnEvent) -> None:
+        pass
+
+    def fault(self, event: FaultEvent) -> None:
+        pass

@@ -1,0 +1,20 @@
+"""What all the requests of one process share."""
+
+from dataclasses import dataclass
+
+from proxy.engine.listeners import Listeners
+from proxy.server.settings import Settings
+from proxy.server.traffic import Traffic
+from proxy.server.upstream import Upstreams
+from proxy.store import Store
+
+
+@dataclass(slots=True)
+class Services:
+    settings: Settings
+    traffic: Traffic
+    upstreams: Upstreams
+    store: Store
+    listeners: Listeners
+    #: This proxy's entry in the `Via` header, by which it knows a request of its own.
+    via: str

@@ -1,0 +1,89 @@
+"""Start the proxy on a socket, keep its state tidy, and stop it."""
+
+import asyncio
+import random
+import secrets
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from aiohttp import web
+
+from proxy.config import Config
+from proxy.engine.events import FaultEvent, Listener
+from proxy.engine.listeners import Listeners
+from proxy.server.app import Proxy
+from proxy.server.services import Services
+from proxy.server.settings import Settings, Warn
+from proxy.server.traffic import Traffic
+from proxy.server.upstream import Upstreams
+from proxy.silent import SILENT
+from proxy.store import StoreError, open_store
+from proxy.telemetry.warnings import Warnings
+from proxy.thoughts.listener import LogListener
+
+_TIDY_SECONDS = 3600
+
+
+@asynccontextmanager
+async def running(
+    config: Config | Settings,
+    bound: socket.socket,
+    warn: Warn,
+    listeners: Sequence[Listener] = (),
+    instance: str = "",
+) -> AsyncIterator[Proxy]:
+    """Serve on a bound socket. Leaving the block ends whatever still runs, with an error.
+
+    `listeners` come on top of the log. Workers share an `instance`, by which they know a request
+    that one of them has sent.
+    """
+    settings = config if isinstance(config, Settings) else Settings(config, warn)
+    store, log = open_store(settings.config), LogListener(settings.config)
+    services = Services(
+        settings,
+        Traffic(lambda: settings.config),
+        Upstreams(),
+        store,
+        Listeners([log, Warnings(warn), *listeners]),
+        via=f"1.1 think-proxy-{instance or secrets.token_hex(6)}",
+    )
+    proxy = Proxy(services)
+    server = web.Server(
+        proxy.handle,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        logger=SILENT,
+        max_field_size=1 << 15,
+        read_bufsize=1 << 16,
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=1)
+    chores = [asyncio.create_task(proxy.traffic.watch()), asyncio.create_task(_tidy(services, log))]
+    try:
+        await runner.setup()
+        await web.SockSite(runner, bound, backlog=4096).start()
+        yield proxy
+    finally:
+        await proxy.traffic.drain(0)
+        for chore in chores:
+            chore.cancel()
+        await runner.cleanup()
+        await services.upstreams.close()
+        await store.backend.close()
+        services.listeners.flush()
+        log.file.close()
+
+
+async def _tidy(services: Services, log: LogListener) -> None:
+    """Delete what has expired: soon after the start, then every hour."""
+    await asyncio.sleep(random.uniform(5, 15))
+    while True:
+        with suppress(OSError):
+            log.file.prune()
+        try:
+            await services.store.backend.sweep()
+        except StoreError as error:
+            message = f"cannot expire old records: {error}"
+            services.listeners.fault(FaultEvent("store_write", message))
+        await asyncio.sleep(_TIDY_SECONDS)

@@ -1,0 +1,1 @@
+"""Listeners other than the log: metrics, and messages for the operator."""
