@@ -1,13 +1,19 @@
 """Drive the core with no server: plans from a store in memory, and turns from scripted bytes."""
 
+import json
+
 from proxy.core.history.plan import Options
 from proxy.core.policy import models
 from proxy.core.policy.prompt import Policy
 from proxy.core.policy.routes import Route
-from proxy.core.turn.events import Note, Outcome, Send, Thought
+from proxy.core.turn.events import Finished, Note, Outcome, Send, Thought
 from proxy.core.turn.machine import TurnMachine
+from proxy.core.wire.failures import Failure
 from proxy.core.wire.request import Request
 from proxy.engine.prepare import prepare
+from tests.support import replies, rules
+from tests.support.chat import LOOKUP, Answer, request, results_for
+from tests.support.upstream import Upstream
 
 
 class Memory:
@@ -73,3 +79,53 @@ class Driver:
     def notes(self):
         texts = [*self.plan.notes, *(e.text for e in self.events if isinstance(e, Note))]
         return [text.partition(":")[0] for text in texts]
+
+
+class Conversation:
+    """An app, the core and a model that says what it is told to, with the API's rules checked."""
+
+    def __init__(self, think="tool", policy=None, route=None, **fields):
+        self.think, self.policy, self.route = think, policy, route or {}
+        self.fields = {"tools": [LOOKUP], **fields}
+        self.owner, self.label = b"ours", None
+        self.messages, self.stored = [], {}
+        #: Every request that went upstream.
+        self.requests = []
+
+    def plan(self):
+        body = replies.encode(request(*self.messages, **self.fields))
+        options = (self.think, self.stored, self.owner, self.policy, self.label)
+        return make_plan(body, *options, **self.route)
+
+    def say(self, words, *rounds):
+        self.messages.append({"role": "user", "content": words})
+        return self.send(*rounds)
+
+    def answer_calls(self, *rounds):
+        return self.say(results_for(self.messages[-1]["content"]), *rounds)
+
+    def send(self, *rounds):
+        """Run a turn whose rounds get these replies, failures or raw streams. Returns the turn."""
+        turn = Driver(self.plan())
+        for answer in rounds:
+            self._round(turn, answer)
+        if isinstance(turn.outcome, Finished):
+            self.stored = turn.outcome.records | self.stored  # as in the store, the first stays
+            kind = "text/event-stream" if turn.outcome.streams else "application/json"
+            data = turn.sent + turn.outcome.data
+            turn.message = Answer(200, {"Content-Type": kind}, data).message()
+            self.messages.append({"role": "assistant", "content": turn.message["content"]})
+        return turn
+
+    def _round(self, turn, answer):
+        body = json.loads(turn.start_round())
+        self.requests.append(body)
+        if isinstance(answer, Failure):
+            return turn.fail(answer)
+        rules.check(body)
+        if isinstance(answer, replies.Raw):
+            return turn.stream([answer.body])
+        message = Upstream.message(body, answer)
+        if body.get("stream"):
+            return turn.stream(map(replies.frame, replies.events(message)))
+        return turn.receive(replies.encode(message))

@@ -103,7 +103,7 @@ class Upstream:
         answer = self.queue.popleft() if self.queue else self.model(body)
         if isinstance(answer, Raw):
             return await self._send(request, answer)
-        message = self._message(body, answer)
+        message = self.message(body, answer)
         if thread := sent.get("thread"):
             self._remember(thread, body, message, answer)
         if body.get("stream"):
@@ -137,7 +137,8 @@ class Upstream:
         unmarked = json.loads(json.dumps(body), object_hook=_without_marker)
         self._threads[message["id"]] = unmarked | {"messages": unmarked["messages"] + said}
 
-    def _message(self, body, answer):
+    @staticmethod
+    def message(body, answer):
         content = copy.deepcopy(answer.content)
         newer = re.search(r"claude-[a-z]+-(5|4-[78])", str(body.get("model")))
         default = "omitted" if newer else "summarized"
