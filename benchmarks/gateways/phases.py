@@ -21,7 +21,7 @@ from proxy.store import sqlite
 _WARM_UP = 150
 _PHASES: dict[str, list[tuple[object, str]]] = {
     "split the body": [(Endpoint, "read_request")],
-    "plan": [(planning, "survey"), (prepare, "find"), (planning, "plan_turn")],
+    "plan": [(prepare, "survey_request"), (prepare, "find"), (planning, "plan_turn")],
     "  of which keys": [(keys, "_echoes"), (keys.History, "link")],
     "  of which records and splicing": [(prepare, "find"), (planning, "restore")],
     "SQLite, on its threads": [(sqlite._Lane, "_run")],

@@ -9,7 +9,7 @@ from pathlib import Path
 from proxy import text
 from proxy.cli import options
 from proxy.config.policies import Policies
-from proxy.core.history.plan import Options
+from proxy.core.history.survey import Options
 from proxy.core.policy import models, routes
 from proxy.core.turn.transcript import first_request
 from proxy.core.wire import notes

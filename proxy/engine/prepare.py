@@ -3,7 +3,8 @@
 from proxy.core.history import planning, records, threads
 from proxy.core.history.find import Found, find, signed_version
 from proxy.core.history.keys import History, seen_key
-from proxy.core.history.plan import Options, Plan
+from proxy.core.history.plan import Plan
+from proxy.core.history.survey import Options, survey_request
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
 from proxy.core.wire.errors import ApiError
@@ -30,7 +31,7 @@ async def _prepare(request: Request, options: Options, storage: Records) -> Plan
         position = threads.position(await _get_one(storage, key))
         return await compute(size, planning.plan_continuation, request, options, position)
 
-    survey = await compute(size, planning.survey, request, options)
+    survey = await compute(size, survey_request, request, options)
     if survey.mode == "off":
         return await compute(size, planning.plan_unchanged, survey)
 

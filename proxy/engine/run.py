@@ -5,7 +5,7 @@ import random
 from time import monotonic
 
 from proxy.config.schema import MB
-from proxy.core.history.plan import Options
+from proxy.core.history.survey import Options
 from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Outcome, Send, Thought
 from proxy.core.turn.machine import TurnMachine
 from proxy.core.wire.errors import ApiError

@@ -1,10 +1,9 @@
-"""Whose request this is, and which key goes upstream."""
+"""The caller's credentials, and which key goes upstream."""
 
 import hmac
 import os
 from collections.abc import Mapping
 
-from proxy.core.history.keys import digest
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
 
@@ -24,11 +23,6 @@ def held_key(route: Route, given: list[str]) -> str:
     if not any(hmac.compare_digest(_bytes(mine), key) for mine in given for key in allowed):
         raise ApiError(401, f"route {route.name} needs one of its proxy keys as the API key.")
     return os.environ[route.api_key_env].strip()
-
-
-def owner(route: Route, given: list[str]) -> bytes:
-    """A digest that is part of every key in the store, and so of the stored format."""
-    return digest(b"scope", _bytes(route.conversation), *map(_bytes, given))
 
 
 def _bytes(text: str) -> bytes:

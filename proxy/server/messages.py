@@ -3,7 +3,7 @@
 from contextlib import suppress
 from time import monotonic
 
-from proxy.core.history.plan import Options
+from proxy.core.history.survey import Options
 from proxy.core.policy import models, routes
 from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.policy.routes import Route
@@ -17,9 +17,10 @@ from proxy.engine.run import run_turn
 from proxy.engine.storage import Storage
 from proxy.engine.work import compute
 from proxy.errors import UserError
-from proxy.server import body, credentials
+from proxy.server import body
 from proxy.server.call import Call, address
 from proxy.server.exchange import Exchange
+from proxy.server.owner import owner_of
 from proxy.server.relay import relay
 from proxy.server.services import Services
 from proxy.server.turn_io import HttpCaller, HttpUpstream
@@ -62,7 +63,7 @@ class Messages:
             think,
             policy,
             models.describe(request.model, self._config.model_table),
-            credentials.owner(call.route, exchange.credentials),
+            owner_of(exchange, call.route),
             journal.about.conversation,
         )
         storage = Storage(services.store, exchange.credentials, journal)

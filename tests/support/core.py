@@ -2,7 +2,7 @@
 
 import json
 
-from proxy.core.history.plan import Options
+from proxy.core.history.survey import Options
 from proxy.core.policy import models
 from proxy.core.policy.prompt import Policy
 from proxy.core.policy.routes import Route

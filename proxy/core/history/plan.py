@@ -1,4 +1,4 @@
-"""What a turn starts from: the options that were asked for, and the plan made from them."""
+"""The plan that a turn starts from."""
 
 import re
 from dataclasses import dataclass, field
@@ -7,34 +7,14 @@ from typing import Any
 from proxy.core.history.keys import Chain
 from proxy.core.history.records import Step
 from proxy.core.history.restore import Unfinished
+from proxy.core.history.survey import Options
 from proxy.core.policy.inject import Injection
-from proxy.core.policy.models import Model
 from proxy.core.policy.prompt import Policy
-from proxy.core.policy.routes import Route
 from proxy.core.wire.blocks import THINKING, without_thinking
 from proxy.core.wire.codec import Json, dumps, loads, split
 
 _THOUGHT = re.compile(rb'\{"thought":("(?:[^"\\]++|\\.)*+")')
 _MESSAGES_IN_A_PIECE = 32
-
-
-@dataclass(slots=True)
-class Options:
-    """What the route and the headers ask for."""
-
-    route: Route
-    #: `on`, `tool`, `native` or `off`.
-    think: str
-    policy: Policy
-    model: Model
-    #: A digest of the credential. A record is found only by the owner that wrote it.
-    owner: bytes
-    #: The caller's name for the conversation, if it gave one.
-    label: str | None = None
-
-    @property
-    def mode(self) -> str:
-        return self.model.mode if self.think == "on" else self.think
 
 
 @dataclass(slots=True)

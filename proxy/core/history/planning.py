@@ -4,41 +4,21 @@ Each raises `WrongShape` for a body to pass on unchanged, and `ApiError` for one
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from proxy.core.history import threads
 from proxy.core.history.find import Found
-from proxy.core.history.keys import Chain, History
-from proxy.core.history.plan import Options, Plan, pieces
+from proxy.core.history.plan import Plan, pieces
 from proxy.core.history.records import ThreadRecord
 from proxy.core.history.restore import restore
+from proxy.core.history.survey import Options, Survey, conversation_name, thread_chain
 from proxy.core.policy.inject import Injection, inject, tool_names
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import as_blocks, call_names
 from proxy.core.wire.codec import Json, WrongShape, pack, skim
 from proxy.core.wire.request import Request
-
-
-@dataclass(slots=True)
-class Survey:
-    """What a request says by itself, before the store is asked."""
-
-    request: Request
-    options: Options
-    history: History
-    tools: list[object]
-    #: `tool`, `native`, or `off` for a request that goes upstream as it is.
-    mode: str
-
-
-def survey(request: Request, options: Options) -> Survey:
-    history = History(request, options.owner, options.label)
-    tools = tool_names(request)
-    skipped = options.route.only_with_tools and not tools
-    return Survey(request, options, history, tools, "off" if skipped else options.mode)
 
 
 def plan_unchanged(survey: Survey) -> Plan:
@@ -79,9 +59,8 @@ def _plan_continuation(request: Request, options: Options, record: ThreadRecord)
     injection = record.injection
     if tool_names(request):
         injection = replace(injection, has_tools=True)
-    link, anchored = record.chain
-    history = History(request, options.owner, options.label, Chain(bytes.fromhex(link), anchored))
-    plan = Plan(options, injection, options.label or record.conversation, history.chain)
+    chain = thread_chain(request, options, record)
+    plan = Plan(options, injection, options.label or record.conversation, chain)
     if injection.mode == "off":
         plan.notes.append(notes.NO_TOOLS)
     elif (options.mode, options.policy.version) != (injection.mode, injection.policy_version):
@@ -98,14 +77,7 @@ def _plan_continuation(request: Request, options: Options, record: ThreadRecord)
 
 def _bare_plan(survey: Survey, found: Found) -> Plan:
     request, options, history = survey.request, survey.options, survey.history
-    if options.label:
-        conversation = options.label
-    elif found.replies:
-        _, newest = found.replies[-1]
-        conversation = newest.conversation
-    else:
-        conversation = history.opening()
-    plan = Plan(options, Injection(), conversation, history.chain)
+    plan = Plan(options, Injection(), conversation_name(survey, found), history.chain)
     if options.mode != "off" and request.table("thread").get("type") == "create":
         plan.thread = "create"
     if history.echoes:

@@ -29,9 +29,10 @@ from proxy.core.history import remember
 from proxy.core.history.plan import Plan
 from proxy.core.turn import answers, ending
 from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Send, Thought
+from proxy.core.turn.progress import Progress
 from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply
-from proxy.core.turn.summary import Progress, Summary, refusal_in, summarise
+from proxy.core.turn.summary import Summary, refusal_in, summarise
 from proxy.core.turn.transcript import Transcript
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import THINKING

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxy.core.history.plan import Plan
+from proxy.core.turn.progress import Progress
 from proxy.core.wire import usage
 from proxy.core.wire.codec import Json
 from proxy.core.wire.rounds import Round
@@ -41,23 +42,6 @@ class Summary:
     stop_reason: str | None = None
     refusal: Refusal | None = None
     restored: int = 0
-
-
-@dataclass(slots=True)
-class Progress:
-    """What a turn has done so far. Only the machine writes it."""
-
-    rounds: list[Round]
-    #: The rounds that another followed on from.
-    hidden: list[Round]
-    thoughts: list[str]
-    #: Rounds whose think calls were answered.
-    answered: int = 0
-    retries: int = 0
-    #: Each of these two is forgiven once in a turn.
-    had_cut_thought: bool = False
-    had_empty_round: bool = False
-    usage_incomplete: bool = False
 
 
 def summarise(plan: Plan, progress: Progress, finished: bool) -> Summary:
