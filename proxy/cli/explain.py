@@ -24,7 +24,7 @@ from proxy.errors import UserError
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("request", metavar="REQUEST.json", help="a request body; - reads stdin")
     parser.add_argument("--route", metavar="R", help="as the x-think-route header")
-    options.add(parser, "think", "policy", "policies")
+    options.add(parser, "think", "policy", "policies", "cache")
 
 
 def main(args: Namespace) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 from proxy import text
 from proxy.config.schema import (
     MODEL_KEYS,
+    PRICE_KEYS,
     ROUTE_KEYS,
     SECRET_KEYS,
     SQLITE,
@@ -32,6 +33,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
     table = _read(file) if file else {}
     route_tables = _tables(table.pop("routes", {}), file, "routes")
     model_tables = _tables(table.pop("model_table", {}), file, "model_table")
+    price_tables = _tables(table.pop("prices", {}), file, "prices")
 
     values = _check(table, TOP_KEYS, file, "")
     for key, read in TOP_KEYS.items():
@@ -71,13 +73,21 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         (glob, replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'"{glob}".')))
         for glob, row in model_tables.items()
     )
-    config = Config(routes, model_table, file, dict(flags), **values)
+    prices = tuple((glob, _price(glob, row, file)) for glob, row in price_tables.items())
+    config = Config(routes, model_table, file, dict(flags), prices=prices, **values)
     if config.admin and not config.admin_token and not is_loopback(config.admin_host):
         raise UserError(
             f"{file or 'environment'}: admin_host: beyond loopback the admin listener needs a "
             "token. Set THINK_PROXY_ADMIN_TOKEN."
         )
     return config
+
+
+def _price(glob: str, row: Mapping[str, Any], file: Path | None) -> dict[str, float]:
+    price = _check(row, PRICE_KEYS, file, f'prices."{glob}".')
+    if not {"input", "output"} <= price.keys():
+        raise UserError(f'{file}: prices."{glob}": set both input and output.')
+    return price
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -115,7 +125,7 @@ def _check(
         elif key in TOP_KEYS:
             raise UserError(f"{where}: move it to the top of the file, above any [section].")
         else:
-            valid = [*readers] if prefix else [*readers, "routes", "model_table"]
+            valid = [*readers] if prefix else [*readers, "routes", "model_table", "prices"]
             raise UserError(f"{where}: unknown key. {choices(key, valid)}")
     return values
 

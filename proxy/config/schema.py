@@ -49,6 +49,9 @@ class Config:
     store_timeout_seconds: float = 5
 
     log_thoughts: bool = True
+    log_content: bool = False
+    #: The config's own prices: a glob of model names, and values for some of `PRICE_KEYS`.
+    prices: tuple[tuple[str, Mapping[str, float]], ...] = ()
     redact: tuple[re.Pattern[str], ...] = ()
     log_file_mb: float = 128
     log_files: int = 30
@@ -164,6 +167,19 @@ def _variable(value: Any) -> str:
     return text
 
 
+def _owner(value: Any) -> str:
+    text = re.sub(r"\s*:\s*", ":", _text(value).lower())
+    if not re.fullmatch(r"credential|route|header:[a-z0-9][a-z0-9_.-]*", text):
+        raise ValueError("Use credential, route or header:NAME, such as header:x-user-id.")
+    return text
+
+
+def _dollars(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < 1e6:
+        raise ValueError("Use a number without quotes: dollars for a million tokens.")
+    return float(value)
+
+
 _flag = _one_of(
     dict.fromkeys(("true", "1", "yes", "on"), True)
     | dict.fromkeys(("false", "0", "no", "off"), False)
@@ -179,6 +195,9 @@ ROUTE_KEYS: dict[str, Reader] = {
     "usage": _one_of(("context", "billed")),
     "locked": _flag,
     "meter": _flag,
+    "owner": _owner,
+    "hold_text": _flag,
+    "cache": _flag,
     "ca_file": _path,
     "api_key_env": _variable,
     "proxy_key_env": _variable,
@@ -188,6 +207,9 @@ MODEL_KEYS: dict[str, Reader] = {
     "thinking": _one_of(("default", "adaptive", "budget", "none")),
     "display": _one_of(("omitted", "summarized")),
 }
+PRICE_KEYS: dict[str, Reader] = dict.fromkeys(
+    ("input", "output", "cache_write", "cache_read"), _dollars
+)
 #: Settings that hold until the next start. All others follow the file as it changes.
 START_KEYS: dict[str, Reader] = {
     "host": _word,
@@ -210,6 +232,7 @@ TOP_KEYS: dict[str, Reader] = {
     **START_KEYS,
     "policies": _path,
     "log_thoughts": _flag,
+    "log_content": _flag,
     "redact": _patterns,
     "max_body_mb": _positive,
     "max_relay_mb": _positive,

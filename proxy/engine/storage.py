@@ -1,6 +1,6 @@
 """The store as one turn uses it. It holds no credential, and its failures fail no request."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from proxy.core.wire import notes
@@ -21,11 +21,14 @@ class NoRecords:
 
 
 class Storage:
-    """`credentials` are the caller's."""
+    """`credentials` are the caller's. `hold` counts bytes that the request keeps in memory."""
 
-    __slots__ = ("_credentials", "_journal", "_store")
+    __slots__ = ("_credentials", "_hold", "_journal", "_store")
 
-    def __init__(self, store: Store, credentials: list[str], journal: Journal) -> None:
+    def __init__(
+        self, store: Store, credentials: list[str], journal: Journal, hold: Callable[[int], None]
+    ) -> None:
+        self._hold = hold
         self._store = store
         self._credentials = credentials
         self._journal = journal

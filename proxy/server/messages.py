@@ -66,7 +66,7 @@ class Messages:
             owner_of(exchange, call.route),
             journal.about.conversation,
         )
-        storage = Storage(services.store, exchange.credentials, journal)
+        storage = Storage(services.store, exchange.credentials, journal, self._hold)
         upstream = HttpUpstream(exchange, services.upstreams, call)
         await run_turn(request, options, storage, upstream, HttpCaller(exchange, upstream), journal)
 

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.core.history.keys import Chain
 from proxy.core.history.records import Step
@@ -15,6 +15,12 @@ from proxy.core.wire.codec import Json, dumps, loads, split
 
 _THOUGHT = re.compile(rb'\{"thought":("(?:[^"\\]++|\\.)*+")')
 _MESSAGES_IN_A_PIECE = 32
+
+
+class ToolResult(NamedTuple):
+    call_id: str
+    name: str
+    is_error: bool
 
 
 @dataclass(slots=True)
@@ -37,8 +43,10 @@ class Plan:
     thread: str | None = None
     #: `thinking` as the caller gave it.
     asked_thinking: Any = None
-    #: The names of the calls whose results this request brings.
-    tool_results: list[str] = field(default_factory=list)
+    #: The results that this request brings, of the last reply's calls.
+    tool_results: list[ToolResult] = field(default_factory=list)
+    #: `off`; or with the setting on, `added`, `own` (the caller has markers) or `one_shot`.
+    cache: str = "off"
     #: How many hidden rounds were put back.
     restored: int = 0
     drops_earlier_thinking: bool = False

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from proxy.core.history import threads
 from proxy.core.history.find import Found
-from proxy.core.history.plan import Plan, pieces
+from proxy.core.history.plan import Plan, ToolResult, pieces
 from proxy.core.history.records import ThreadRecord
 from proxy.core.history.restore import restore
 from proxy.core.history.survey import Options, Survey, conversation_name, thread_chain
@@ -90,10 +90,10 @@ def _is_structured(request: Request) -> bool:
     return bool(request.table("output_config").get("format") or request.get("output_format"))
 
 
-def _answered(messages: list[Json], names: Mapping[str, str]) -> list[str]:
-    """The names of the calls whose results these messages bring."""
+def _answered(messages: list[Json], names: Mapping[str, str]) -> list[ToolResult]:
+    """The results in these messages, of the calls in `names`."""
     return [
-        names[call]
+        ToolResult(call, names[call], block.get("is_error") is True)
         for message in (messages if names else ())
         for block in as_blocks(skim(message.get("content")))
         if block["type"] == "tool_result" and (call := str(block.get("tool_use_id"))) in names

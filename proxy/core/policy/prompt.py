@@ -23,10 +23,14 @@ class Policy:
     #: The prompt for native mode. None means that `prompt` serves for both.
     native: str | None = None
     summary: str = ""
+    #: Globs of the tools whose calls get a second look if no thought came before them.
+    check_before: tuple[str, ...] = ()
 
     @cached_property
     def version(self) -> str:
-        return sha256(dumps([self.prompt, self.description, self.native])).hexdigest()[:12]
+        # A policy without checkpoints keeps the version that it has in stored logs and results.
+        parts = [self.prompt, self.description, self.native, *self.check_before]
+        return sha256(dumps(parts)).hexdigest()[:12]
 
     @cached_property
     def lacks_native_form(self) -> bool:

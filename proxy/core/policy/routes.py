@@ -34,6 +34,17 @@ class Route:
     meter: bool = False
     #: Set by `compare` for one trial. It names the turns in the log, and scopes their records.
     conversation: str = ""
+    #: Whose records a request finds: `credential`, `route` or `header:NAME`.
+    owner: str = "credential"
+    #: Hide text that comes before a thought in the same round.
+    hold_text: bool = False
+    #: Add prompt-cache markers to a request that has none.
+    cache: bool = False
+    #: `aws` has the proxy sign each round itself.
+    auth: str = "caller"
+    aws_region: str = ""
+    #: The cloud that `upstream` belongs to, where its host does not say.
+    platform: str = ""
     ca_file: str = ""
     api_key_env: str = ""
     proxy_key_env: str = ""

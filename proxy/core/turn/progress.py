@@ -1,8 +1,22 @@
 """What the machine keeps count of in a turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from proxy.core.wire.codec import Json
 from proxy.core.wire.rounds import Round
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """Calls that were held back for a second look, and what the model did then."""
+
+    #: The round whose calls were held, counted from 1.
+    round: int
+    #: The `tool_use` blocks that were held, and those that the caller got in the end.
+    held: list[Json]
+    then: list[Json] = field(default_factory=list)
+    #: `repeated`, `changed` or `dropped`. None if the turn failed or was cut off first.
+    outcome: str | None = None
 
 
 @dataclass(slots=True)
@@ -20,3 +34,4 @@ class Progress:
     had_cut_thought: bool = False
     had_empty_round: bool = False
     usage_incomplete: bool = False
+    checkpoint: Checkpoint | None = None

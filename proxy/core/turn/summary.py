@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxy.core.history.plan import Plan
-from proxy.core.turn.progress import Progress
+from proxy.core.turn.progress import Checkpoint, Progress
 from proxy.core.wire import usage
 from proxy.core.wire.codec import Json
 from proxy.core.wire.rounds import Round
@@ -42,6 +42,9 @@ class Summary:
     stop_reason: str | None = None
     refusal: Refusal | None = None
     restored: int = 0
+    #: As `Plan.cache`.
+    cache: str = "off"
+    checkpoint: Checkpoint | None = None
 
 
 def summarise(plan: Plan, progress: Progress, finished: bool) -> Summary:
@@ -55,7 +58,9 @@ def summarise(plan: Plan, progress: Progress, finished: bool) -> Summary:
         usage=usage.billed([each.usage for each in rounds]),
         hidden_usage=usage.billed([each.usage for each in hidden]),
         usage_incomplete=progress.usage_incomplete,
-        tool_results=plan.tool_results,
+        tool_results=[result.name for result in plan.tool_results],
+        cache=plan.cache,
+        checkpoint=progress.checkpoint,
         restored=plan.restored,
     )
     if finished:
