@@ -14,6 +14,11 @@ class About:
     route: str | None = None
     policy: str = "none"
     model: str | None = None
+    #: Who serves the model, by OpenTelemetry's names, such as `aws.bedrock` or `gcp.vertex_ai`.
+    provider: str = "anthropic"
+    #: The caller's `traceparent` and `tracestate` headers.
+    traceparent: str | None = None
+    tracestate: str | None = None
 
 
 @dataclass(slots=True)

@@ -1,9 +1,12 @@
 """The log's lines as its readers see them. `docs/log.md` describes each field."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
+_NULL = msgspec.Raw(b"null")
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -15,6 +18,67 @@ class Usage(msgspec.Struct, frozen=True):
     @property
     def all_input(self) -> int:
         return self.input_tokens + self.cache_creation_input_tokens + self.cache_read_input_tokens
+
+
+class CacheWrites(msgspec.Struct, frozen=True):
+    ephemeral_5m_input_tokens: int | None = None
+    ephemeral_1h_input_tokens: int | None = None
+
+
+class RoundUsage(msgspec.Struct, frozen=True):
+    """One request's `usage` as the upstream gave it, so any part may be missing."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation: CacheWrites | None = None
+    #: The steps within the request, such as a compaction. A step may name its own `model`.
+    iterations: "tuple[RoundUsage, ...] | None" = None
+    model: str | None = None
+
+
+class RoundDetail(msgspec.Struct, frozen=True):
+    request_id: str | None = None
+    #: None if the reply was relayed unread.
+    usage: RoundUsage | None = None
+    hidden: bool = False
+    stop_reason: str | None = None
+    ms: float = 0
+
+
+class Part(msgspec.Struct, frozen=True):
+    """One piece of what was said."""
+
+    #: `text`, `tool_call`, `tool_result`, or the type of a block that is only named, as `image`.
+    type: str
+    role: str | None = None
+    #: The tool's name, or a document's title or media type.
+    name: str | None = None
+    #: The call's id, which its result has too.
+    id: str | None = None
+    #: The words, the result, or a call's arguments as JSON.
+    text: str | None = None
+    #: How many characters were cut from the end of `text`.
+    cut: int = 0
+    is_error: bool = False
+    #: The round that a part of the reply came from.
+    round: int | None = None
+
+
+class Content(msgspec.Struct, frozen=True):
+    user_id: str | None = None
+    #: What the caller sent since the last reply, and what it was sent back.
+    input: tuple[Part, ...] = ()
+    output: tuple[Part, ...] = ()
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    round: int = 1
+    #: `repeated`, `changed` or `dropped`. None if the turn ended first.
+    outcome: str | None = None
+    held: tuple[Part, ...] = ()
+    then: tuple[Part, ...] = ()
 
 
 class Timings(msgspec.Struct, frozen=True):
@@ -48,6 +112,8 @@ class ThoughtEntry(_Line, tag="thought"):
     source: str = "tool"
     thought: str | None = None
     truncated: bool = False
+    #: The turn's line will have content.
+    content_follows: bool = False
 
 
 class TurnEntry(_Line, tag="turn"):
@@ -56,6 +122,7 @@ class TurnEntry(_Line, tag="turn"):
     rounds: int = 0
     hidden_rounds: int = 0
     thoughts: int = 0
+    #: None if it is unknown, which is not the same as zero.
     usage: Usage | None = None
     hidden_usage: Usage | None = None
     usage_incomplete: bool = False
@@ -67,6 +134,28 @@ class TurnEntry(_Line, tag="turn"):
     restored: int = 0
     notes: tuple[str, ...] = ()
     timings: Timings = Timings()
+    provider: str | None = None
+    trace_id: str | None = None
+    #: Those of `tool_results` that were errors.
+    tool_errors: tuple[str, ...] = ()
+    cache: str = "off"
+    checkpoint: Checkpoint | None = None
+    #: The part of the output that was native thinking. None if the upstream did not say.
+    thinking_tokens: int | None = None
+    #: These two are long and most scans need neither, so they stay JSON until they are asked for.
+    round_details: msgspec.Raw = _NULL
+    content: msgspec.Raw = _NULL
+
+    def read_rounds(self) -> tuple[RoundDetail, ...]:
+        """Empty if they are missing or damaged."""
+        return _read(_ROUNDS, self.round_details) or ()
+
+    def read_content(self) -> Content | None:
+        return _read(_CONTENT, self.content)
+
+    @property
+    def has_content(self) -> bool:
+        return self.content != _NULL
 
     @property
     def refused(self) -> bool:
@@ -79,6 +168,8 @@ class TurnEntry(_Line, tag="turn"):
 
 Entry = ThoughtEntry | TurnEntry
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+_ROUNDS = msgspec.json.Decoder(tuple[RoundDetail, ...])
+_CONTENT = msgspec.json.Decoder(Content)
 
 
 def parse(line: bytes) -> Entry | None:
@@ -88,3 +179,12 @@ def parse(line: bytes) -> Entry | None:
     except (ValueError, RecursionError):
         return None
     return entry if 1 < entry.ts.year < 9999 else None  # The rest have no local time.
+
+
+def _read(decoder: msgspec.json.Decoder[T], raw: msgspec.Raw) -> T | None:
+    if raw == _NULL:
+        return None
+    try:
+        return decoder.decode(raw)
+    except (ValueError, RecursionError):
+        return None
