@@ -1,0 +1,1 @@
+"""A simulated bill: conversations replayed through the proxy. See docs/cost.md."""

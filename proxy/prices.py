@@ -1,0 +1,172 @@
+"""What a model's tokens cost, and sums of dollars that may be only partly known.
+
+    prices = Prices(config.prices)
+    price = prices.find("claude-sonnet-4-5", when, context=1200)
+    print(show(price.of(Tokens(input=1200, output=300)) if price else UNKNOWN))
+
+`proxy.thoughts.cost` prices a whole turn of the log.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from proxy.core.policy.models import matches
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+#: What the API charges for the cache, as multiples of the input price.
+WRITE, HOUR_WRITE, READ = 1.25, 2.0, 0.1
+_MILLION = 1_000_000
+
+
+class Dollars(msgspec.Struct, frozen=True, gc=False):
+    """An amount. If it is not `complete`, more than `known` may have been billed."""
+
+    known: float = 0.0
+    complete: bool = True
+
+    def __add__(self, other: "Dollars") -> "Dollars":
+        return Dollars(self.known + other.known, self.complete and other.complete)
+
+    def __truediv__(self, count: float) -> "Dollars":
+        return Dollars(self.known / count, self.complete)
+
+    @property
+    def exact(self) -> float | None:
+        """The amount for JSON: None unless all of it is known."""
+        return round(self.known, 8) if self.complete else None
+
+
+UNKNOWN = Dollars(0.0, complete=False)
+
+
+def show(amount: Dollars) -> str:
+    """`$12.30`, `$0.0042`, `$12.30+` when that is only the known part, or `unknown`."""
+    known, more = amount.known, "" if amount.complete else "+"
+    if known == 0:
+        return "$0.00" if amount.complete else "unknown"
+    if known < 0.00005:
+        return "<$0.0001" if amount.complete else "unknown"
+    return f"${known:,.{2 if known >= 0.095 else 4}f}{more}"
+
+
+class Tokens(msgspec.Struct, gc=False):
+    """What one call to a model used. No count is a part of another."""
+
+    input: int = 0
+    output: int = 0
+    cache_write: int = 0
+    hour_cache_write: int = 0
+    cache_read: int = 0
+
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_write + self.hour_cache_write + self.cache_read
+
+
+class Price(msgspec.Struct, frozen=True, gc=False):
+    """Dollars for a million tokens of each kind."""
+
+    input: float
+    output: float
+    cache_write: float
+    hour_cache_write: float
+    cache_read: float
+
+    def of(self, tokens: Tokens) -> Dollars:
+        millionths = (
+            tokens.input * self.input
+            + tokens.output * self.output
+            + tokens.cache_write * self.cache_write
+            + tokens.hour_cache_write * self.hour_cache_write
+            + tokens.cache_read * self.cache_read
+        )
+        return Dollars(millionths / _MILLION)
+
+
+#: Each price holds for a whole call whose context is above its number. The highest comes first.
+_Tiers = tuple[tuple[int, Price], ...]
+
+
+class Prices:
+    """The config's own prices, and then those that come with `genai-prices`."""
+
+    def __init__(self, own: Iterable[tuple[str, Mapping[str, float]]] = ()) -> None:
+        self._own = [(glob, _price(row)) for glob, row in own]
+        # Callers choose the model's name, so what is remembered must be bounded.
+        self._tiers = lru_cache(maxsize=4096)(self._look_up)
+
+    def find(
+        self, model: str | None, when: datetime, context: int = 0, fast: bool = False
+    ) -> Price | None:
+        """The price of a call at that time, with that many input tokens. None if unknown."""
+        if not model:
+            return None
+        # Prices change on the hour: on a new day, or for a provider's quiet hours.
+        for above, price in self._tiers(model[:200], int(when.timestamp() // 3600), fast):
+            if context > above:
+                return price
+        return None
+
+    def _look_up(self, model: str, hour: int, fast: bool) -> _Tiers:
+        for glob, price in self._own:
+            if matches(model, glob):
+                return ((-1, price),)
+        listed = _listed(model.lower())
+        if listed is None:
+            return ()
+        when = datetime.fromtimestamp(hour * 3600, UTC)
+        usual = listed.get_prices(when)
+        if not fast:
+            return _tiers(usual)
+        faster = listed.get_prices(when, {"speed": "fast"})
+        return () if faster == usual else _tiers(faster)  # Fast mode is never the usual price.
+
+
+def _price(row: Mapping[str, float]) -> Price:
+    """Cache prices that are left out are the API's usual multiples."""
+    base = row["input"]
+    write = row.get("cache_write", base * WRITE)
+    hour_write = row.get("cache_write_1h", write * HOUR_WRITE / WRITE)
+    return Price(base, row["output"], write, hour_write, row.get("cache_read", base * READ))
+
+
+@lru_cache(maxsize=4096)
+def _listed(model: str) -> "ModelInfo | None":
+    # The import takes a third of a second. Only `UpdatePrices` would use the network.
+    from genai_prices.data import providers
+
+    if "anthropic.claude" in model:  # Bedrock's ids, which may be the end of an ARN.
+        model = model.rpartition("/")[2]
+        sellers = [each for each in providers if each.id == "aws"]
+    elif "claude" in model and "@" in model:  # Vertex's ids.
+        sellers = [each for each in providers if each.id == "google"]
+    else:
+        sellers = [
+            each for each in providers if each.model_match and each.model_match.is_match(model)
+        ]
+    return sellers[0].find_model(model, all_providers=providers) if sellers else None
+
+
+def _tiers(listed: "ModelPrice") -> _Tiers:
+    kinds = ("input", "output", "cache_write", "cache_write_1h", "cache_read")
+    given = {kind: vars(listed).get(f"{kind}_mtok") for kind in kinds}
+    rates = {kind: rate for kind, rate in given.items() if rate is not None}
+    if "input" not in rates or "output" not in rates:
+        return ()
+    starts = {-1} | {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    return tuple(
+        (start, _price({kind: _rate_above(start, rate) for kind, rate in rates.items()}))
+        for start in sorted(starts, reverse=True)
+    )
+
+
+def _rate_above(start: int, rate: Any) -> float:
+    """`rate` is a number, or a `base` with rising `tiers`."""
+    reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
+    return float(reached[-1] if reached else getattr(rate, "base", rate))
