@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy.admin import viewer
+from proxy.admin.served import Served
 from proxy.config.schema import is_loopback
 from proxy.errors import UserError
 from proxy.silent import SILENT
@@ -21,7 +22,11 @@ from proxy.telemetry.metrics import Metrics
 
 @asynccontextmanager
 async def running(
-    listener: socket.socket, state_dir: Path, metrics: Metrics, token: str = ""
+    listener: socket.socket,
+    state_dir: Path,
+    metrics: Metrics,
+    token: str = "",
+    served: Served | None = None,
 ) -> AsyncIterator[None]:
     if not token and not is_loopback(listener.getsockname()[0]):
         raise UserError("the admin listener is beyond loopback. Set THINK_PROXY_ADMIN_TOKEN.")
@@ -42,7 +47,7 @@ async def running(
 
     app = web.Application(middlewares=[guard])
     app.router.add_get("/metrics", scrape)
-    viewer.add_routes(app, state_dir)
+    viewer.add_routes(app, state_dir, served)
     runner = web.AppRunner(app, access_log=None, logger=SILENT, shutdown_timeout=0.2)
     await runner.setup()
     try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from aiohttp import web
 
 from proxy.admin.pages import page
+from proxy.admin.served import Served
 from proxy.errors import UserError
 from proxy.thoughts.query import Query
 
@@ -30,7 +31,7 @@ _HEADERS = {
 }
 
 
-def add_routes(app: web.Application, state_dir: Path) -> None:
+def add_routes(app: web.Application, state_dir: Path, served: Served | None = None) -> None:
     """Serve `/`, `/static/NAME` and `/api/log`."""
     folder = Path(__file__).with_name("static")
     files = {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix in _TYPES}
