@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.plot:
         plot.check_path(args.plot)
-    report = score(results.read(args.files))
+    report = score(*results.read(args.files))
     if args.plot:
         args.plot.write_text(plot.as_svg(report), encoding="utf-8")
     print(as_json(report) if args.json else as_table(report))

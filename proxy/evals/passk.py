@@ -5,10 +5,16 @@ too narrow: they have no width at all when every task agrees. Both intervals her
 at a bound that the sample happened to miss.
 """
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable
-from math import comb, log1p, sqrt
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from math import asin, comb, dist, exp, hypot, log1p, pi, sqrt
 from statistics import NormalDist, fmean
+
+#: Two imaginary tasks, one won by each arm.
+_WINS = (-1.0, 1.0)
+_MOST_TASKS = 1_000_000
 
 
 def pass_k(successes: int, trials: int, k: int) -> float:
@@ -24,13 +30,57 @@ def interval(values: Iterable[float], alpha: float) -> tuple[float, float]:
     return _lowest(counts, limit), 1 - _lowest(mirrored, limit)
 
 
-def paired_interval(gaps: Iterable[float], alpha: float) -> tuple[float, float]:
-    """The same for differences: the normal interval, after giving each arm one outright win."""
-    padded = [*gaps, -1.0, 1.0]
+def paired_interval(gaps: Iterable[float], z: float) -> tuple[float, float]:
+    """For differences: `z` standard errors each way, after giving each arm one outright win."""
+    padded = [*gaps, *_WINS]
     mean = fmean(padded)
-    error = sqrt(fmean((gap - mean) ** 2 for gap in padded) / len(padded))
-    margin = -NormalDist().inv_cdf(alpha / 2) * error
+    margin = z * _spread(padded) / sqrt(len(padded))
     return max(mean - margin, -1.0), min(mean + margin, 1.0)
+
+
+def joint_z(gaps_by_k: Sequence[Mapping[str, float]], alpha: float) -> float:
+    """The `z` at which the intervals of all k hold together, but for a risk of alpha.
+
+    Neighbouring k rise and fall together, so dividing alpha among them would waste most of it.
+    Hotelling's tube formula charges only for the angle between each k and the next.
+    """
+    tasks = sorted({task for gaps in gaps_by_k for task in gaps})
+    vectors = [_direction(gaps, tasks) for gaps in gaps_by_k]
+    angle = sum(2 * asin(min(dist(a, b) / 2, 1)) for a, b in pairwise(vectors))
+
+    def risk(z: float) -> float:
+        return 2 * NormalDist().cdf(-z) + angle / pi * exp(-z * z / 2)
+
+    return _edge(lambda z: risk(z) > alpha, 0, 8)
+
+
+def tasks_needed(gaps: Sequence[float], z: float) -> int | None:
+    """How many tasks like these would exclude 0 four times in five. None if no number would."""
+    gap, spread = abs(fmean(gaps)), _spread(gaps)
+    luck = NormalDist().inv_cdf(0.8) * spread
+
+    def is_enough(tasks: int) -> bool:
+        padded = tasks + len(_WINS)
+        mean = gap * tasks / padded
+        variance = (tasks * (spread**2 + gap**2) + len(_WINS)) / padded - mean**2
+        return mean - z * sqrt(variance / padded) > luck / sqrt(tasks)
+
+    counts = range(len(gaps) + 1, _MOST_TASKS)
+    at = bisect_left(counts, True, key=is_enough)
+    return counts[at] if at < len(counts) else None
+
+
+def _spread(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sqrt(fmean((value - mean) ** 2 for value in values))
+
+
+def _direction(gaps: Mapping[str, float], tasks: Sequence[str]) -> list[float]:
+    """Each task's distance from the mean, as a vector of length 1."""
+    mean = fmean([*gaps.values(), *_WINS])
+    vector = [gaps.get(task, mean) - mean for task in tasks] + [win - mean for win in _WINS]
+    length = hypot(*vector)
+    return [part / length for part in vector]
 
 
 def _lowest(counts: Counter[float], limit: float) -> float:

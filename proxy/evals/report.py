@@ -1,19 +1,18 @@
 """From trials to a report: pass^k for each arm, and paired differences between arms."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, median_low
 
-from proxy.evals.passk import interval, paired_interval, pass_k
+from proxy.evals.passk import interval, joint_z, paired_interval, pass_k, tasks_needed
 from proxy.text import count
 
 ALPHA = 0.05
 
 # The successes and trials of each task.
 Tally = dict[str, tuple[int, int]]
-Method = Callable[[list[float], float], tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,14 @@ class ArmScore:
 
 
 @dataclass(frozen=True)
+class Need:
+    """The tasks, in all, that would likely show the gap seen at pass^k, if that gap is real."""
+
+    k: int
+    tasks: int
+
+
+@dataclass(frozen=True)
 class Comparison:
     """`arm` minus `baseline` over their shared tasks, and the k at which either one wins."""
 
@@ -59,6 +66,8 @@ class Comparison:
     differences: list[Estimate]
     better_at: list[int]
     worse_at: list[int]
+    #: None if an arm has won, or if there is no gap to go by.
+    to_settle: Need | None
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ class Report:
     notes: list[str]
 
 
-def score(trials: Iterable[Trial]) -> Report:
+def score(trials: Iterable[Trial], notes: Sequence[str] = ()) -> Report:
     """Score `off`, then each arm as it first appears, and compare each with every earlier one."""
     groups: dict[str, list[Trial]] = {}
     for trial in sorted(trials, key=lambda trial: trial.arm != "off"):
@@ -77,7 +86,7 @@ def score(trials: Iterable[Trial]) -> Report:
     arms = [_arm(name, tallies[name], len(group)) for name, group in groups.items()]
     pairs = list(combinations([arm for arm in arms if arm.tasks], 2))
     comparisons = [_compare(b.name, a.name, tallies, ALPHA / len(pairs)) for a, b in pairs]
-    notes = [note for arm in arms for note in _arm_notes(arm, groups[arm.name])]
+    notes = [*notes, *(note for arm in arms for note in _arm_notes(arm, groups[arm.name]))]
     notes += [note for a, b in pairs for note in _pair_notes(a.name, b.name, tallies)]
     return Report(arms, comparisons, notes)
 
@@ -94,8 +103,8 @@ def _ks(sizes: Sequence[int]) -> list[int]:
     return [k for k in range(1, top + 1) if k <= 16 or k.bit_count() == 1 or k == top]
 
 
-def _estimate(k: int, values: list[float], method: Method) -> Estimate:
-    return Estimate(k, len(values), fmean(values), *method(values, ALPHA))
+def _estimate(k: int, values: list[float]) -> Estimate:
+    return Estimate(k, len(values), fmean(values), *interval(values, ALPHA))
 
 
 def _arm(name: str, tally: Tally, attempts: int) -> ArmScore:
@@ -109,8 +118,7 @@ def _arm(name: str, tally: Tally, attempts: int) -> ArmScore:
         min_trials=min(sizes, default=0),
         max_trials=max(sizes, default=0),
         pass_k=[
-            _estimate(k, [pass_k(c, n, k) for c, n in tally.values() if n >= k], interval)
-            for k in _ks(sizes)
+            _estimate(k, [pass_k(c, n, k) for c, n in tally.values() if n >= k]) for k in _ks(sizes)
         ],
     )
 
@@ -119,20 +127,21 @@ def _compare(arm: str, baseline: str, tallies: dict[str, Tally], alpha: float) -
     new, old = tallies[arm], tallies[baseline]
     shared = {task: min(new[task][1], old[task][1]) for task in new if task in old}
     gaps = {
-        k: [pass_k(*new[task], k) - pass_k(*old[task], k) for task in shared if shared[task] >= k]
+        k: {t: pass_k(*new[t], k) - pass_k(*old[t], k) for t in shared if shared[t] >= k}
         for k in _ks(list(shared.values()))
     }
-    # Every test gets a share of alpha, and the k between the ends add little, so they get none.
-    ends = sorted({1, max(gaps)}) if gaps else []
-    strict = {k: paired_interval(gaps[k], alpha / len(ends)) for k in ends}
-    return Comparison(
-        arm=arm,
-        baseline=baseline,
-        tasks=len(shared),
-        differences=[_estimate(k, values, paired_interval) for k, values in gaps.items()],
-        better_at=[k for k, (low, _) in strict.items() if low > 0],
-        worse_at=[k for k, (_, high) in strict.items() if high < 0],
-    )
+    z = joint_z(list(gaps.values()), alpha)
+    differences = [
+        Estimate(k, len(each), fmean(each.values()), *paired_interval(each.values(), z))
+        for k, each in gaps.items()
+    ]
+    # The verdict is read off the intervals that are shown, so the two can't disagree.
+    better_at = [e.k for e in differences if e.low > 0]
+    worse_at = [e.k for e in differences if e.high < 0]
+    needs = [Need(k, n) for k, each in gaps.items() if (n := tasks_needed([*each.values()], z))]
+    least = min(needs, key=lambda need: need.tasks, default=None)
+    to_settle = None if better_at or worse_at else least
+    return Comparison(arm, baseline, len(shared), differences, better_at, worse_at, to_settle)
 
 
 def _arm_notes(arm: ArmScore, trials: list[Trial]) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Reading trials from result files: tau-bench, tau2-bench, CSV, JSON and JSONL."""
 
+import os
 import re
 import unicodedata
 from collections import Counter
@@ -21,15 +22,26 @@ _LOST = re.compile(r"#?n/a|nan|#(ref|value|name|div/0|num)[!?]", re.IGNORECASE)
 _NOT_THE_AGENT = {"upstream_error", "infrastructure_error"}
 
 
-def read(paths: Sequence[Path]) -> list[Trial]:
-    """Read files side by side: no arm spans two files, even where they use the same name."""
+def read(paths: Sequence[Path]) -> tuple[list[Trial], list[str]]:
+    """The trials, and notes on how they were read.
+
+    No arm spans two files, even where they use the same name.
+    """
     files: dict[Path, list[Trial]] = {}
+    notes: list[str] = []
     for path in paths:
         if any(path.resolve() == other.resolve() for other in files):
             raise UserError(f"{path} is given twice. Name each file once.")
-        files[path] = parse(text_of(path, "result file"), str(path))
-    stems = Counter(path.stem for path in files)
-    short = {path: path.stem if stems[path.stem] == 1 else str(path) for path in files}
+        trials = parse(text_of(path, "result file"), str(path))
+        spellings = _spellings(trials)
+        files[path] = [replace(trial, arm=spellings[trial.arm.casefold()][0]) for trial in trials]
+        notes += [
+            f"{path}: the arms {' and '.join(forms)} differ only in letter case, and were read "
+            f"as one, {forms[0]}. If they are different set-ups, rename one."
+            for forms in spellings.values()
+            if len(forms) > 1
+        ]
+    short = _short_names(paths)
     names = Counter(
         name for path in files for name in {trial.arm or short[path] for trial in files[path]}
     )
@@ -37,7 +49,39 @@ def read(paths: Sequence[Path]) -> list[Trial]:
     def name(arm: str, path: Path) -> str:
         return f"{short[path]}:{arm}" if arm and names[arm] > 1 else arm or short[path]
 
-    return [replace(trial, arm=name(trial.arm, path)) for path in files for trial in files[path]]
+    named = [replace(trial, arm=name(trial.arm, path)) for path in files for trial in files[path]]
+    return named, notes
+
+
+def _spellings(trials: Sequence[Trial]) -> dict[str, list[str]]:
+    """The ways in which each arm is written, the commonest first."""
+    spellings: dict[str, list[str]] = {}
+    for arm, _ in Counter(trial.arm for trial in trials).most_common():
+        spellings.setdefault(arm.casefold(), []).append(arm)
+    return spellings
+
+
+def _short_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """A file goes by its stem. Files that share one go by the part of their paths that differs."""
+    names = {path: path.stem for path in paths}
+    for stem in set(names.values()):
+        if len(alike := [path for path in paths if path.stem == stem]) > 1:
+            names.update(zip(alike, _differing(alike), strict=True))
+    uses = Counter(names.values())
+    if max(uses.values(), default=0) > 1:  # as with off.csv beside off/results.csv
+        return {path: str(path) for path in paths}
+    return names
+
+
+def _differing(paths: Sequence[Path]) -> list[str]:
+    parts = [list(Path(os.path.abspath(path)).parts) for path in paths]
+    if len({path.parent.resolve() for path in paths}) == len(paths):  # the folders will do
+        parts = [[*each[:-1], paths[0].stem] for each in parts]
+    for end in (0, -1):
+        while all(len(each) > 1 and each[end] == parts[0][end] for each in parts):
+            for each in parts:
+                del each[end]
+    return ["/".join(each) for each in parts]
 
 
 def parse(text: str, file: str) -> list[Trial]:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from math import ceil
 
 from proxy.evals.report import ALPHA, ArmScore, Comparison, Estimate, Report
 from proxy.text import count, one_line, table
@@ -32,6 +33,8 @@ def as_table(report: Report) -> str:
         rows = [[f"  pass^{e.k}", _cell(e, pair.tasks, "+")] for e in pair.differences]
         lines += ["", one_line(title), *grid(rows), f"  {one_line(_verdict(pair))}"]
     lines += ["", "Brackets hold 95% confidence intervals over tasks."]
+    if report.comparisons:
+        lines.append("Differences share that 5% risk, so that few reports name a winner by chance.")
     return "\n".join(lines + [f"Note: {one_line(note)}" for note in report.notes])
 
 
@@ -52,15 +55,27 @@ def _verdict(pair: Comparison) -> str:
     if not pair.tasks:
         return "With no task in common, these arms can't be compared."
     findings = [
-        f"{word} at {' and '.join(f'pass^{k}' for k in ks)}"
+        f"{word} at {_named(ks)}"
         for word, ks in (("better", pair.better_at), ("worse", pair.worse_at))
         if ks
     ]
     if findings:
         return f"{pair.arm} is {', but '.join(findings)}."
-    if any(e.low > 0 or e.high < 0 for e in pair.differences):
-        return (
-            "The data can't tell these arms apart: among several comparisons, "
-            "an interval can miss 0 by this much by chance."
-        )
-    return "The data can't tell these arms apart."
+    if not (need := pair.to_settle):
+        return "The data can't tell these arms apart, and shows no gap for more tasks to confirm."
+    return (
+        f"The data can't tell these arms apart. If the gap at pass^{need.k} is real, "
+        f"about {_rounded_up(need.tasks):,} tasks in all would show it."
+    )
+
+
+def _named(ks: list[int]) -> str:
+    if len(ks) > 2 and ks[-1] - ks[0] == len(ks) - 1:
+        return f"pass^{ks[0]} to pass^{ks[-1]}"
+    return " and ".join(f"pass^{k}" for k in ks)
+
+
+def _rounded_up(number: int) -> int:
+    """To two digits, since it is a rough figure."""
+    step: int = 10 ** max(len(str(number)) - 2, 0)
+    return ceil(number / step) * step
