@@ -1,12 +1,12 @@
-"""Policy files: `NAME.md`, whose body is the prompt, with optional TOML front matter."""
+"""Policy files, each `NAME.md`: finding them, and following their edits."""
 
 import os
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
 from proxy import text
+from proxy.config.policy_text import parse
 from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.wire.errors import choices
 from proxy.errors import UserError
@@ -16,8 +16,6 @@ BUNDLED = (
     _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
 )
 NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
-_KEYS = ("summary", "description", "native")
-_FRONT = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*$", re.DOTALL | re.MULTILINE)
 
 Stamp = tuple[int, int, int] | None
 
@@ -40,27 +38,7 @@ def read(path: Path) -> Policy:
         source = text.decode(path.read_bytes())
     except OSError as error:
         raise UserError(f"{path}: cannot read the policy: {error.strerror}.") from None
-    front: dict[str, str] = {}
-    if found := _FRONT.match(source):
-        try:
-            # The blank lines keep the line numbers of errors true to the file.
-            table = tomllib.loads("\n" * source.count("\n", 0, found.start(1)) + found[1])
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{path}: front matter is not TOML: {error}. Quote text.") from None
-        for key, value in table.items():
-            if key.lower() not in _KEYS:
-                raise UserError(f"{path}: {key}: unknown key. {choices(key, _KEYS)}")
-            if not isinstance(value, str):
-                raise UserError(f"{path}: {key}: {value!r} is not valid. Use text in quotes.")
-            front[key.lower()] = value.strip()
-        source = source[found.end() :]
-    elif source.lstrip().startswith("+++"):
-        raise UserError(f"{path}: the front matter never ends. Close it with a line of +++.")
-    if not source.strip() and not front.get("description"):
-        raise UserError(f"{path}: the policy is empty. Write its prompt, or use the policy none.")
-    description = front.get("description") or BARE.description
-    name = path.stem.lower()
-    return Policy(name, source.strip(), description, front.get("native"), front.get("summary", ""))
+    return parse(path.stem.lower(), source, str(path))
 
 
 def _files(folder: Path) -> dict[str, Path]:
