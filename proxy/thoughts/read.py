@@ -6,7 +6,7 @@ being written, or was torn, and is never part of a chunk.
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -40,11 +40,13 @@ class Chunk(NamedTuple):
     def end(self) -> Position:
         return self.start.plus(len(self.data))
 
-    def entries(self) -> Iterator[tuple[int, bytes, Entry]]:
+    def entries(
+        self, worth_parsing: Callable[[bytes], bool] | None = None
+    ) -> Iterator[tuple[int, bytes, Entry]]:
         """Each thought and turn, oldest first, with its offset in the chunk and its line."""
         offset = 0
         for line in self.data.split(b"\n")[:-1]:
-            if entry := parse(line):
+            if (not worth_parsing or worth_parsing(line)) and (entry := parse(line)):
                 yield offset, line, entry
             offset += len(line) + 1
 

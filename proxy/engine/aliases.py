@@ -1,0 +1,29 @@
+"""What the log calls a conversation whose name is redacted.
+
+`ann@example.com` and `bob@example.com` would both be `[redacted]`, so an alias ends in a digest of
+the real name. The store keeps the real name, and commands take either.
+"""
+
+import re
+from hashlib import sha256
+
+_MARK = re.compile(r"~[0-9a-f]{16}\Z")
+
+
+def alias(name: str, redacted: str) -> str:
+    return name if redacted == name else redacted + _digest(name)
+
+
+def mark(name: str) -> str:
+    """How every alias of this conversation ends, given its real name or any alias."""
+    found = _MARK.search(name)
+    return found[0] if found and "[" in name else _digest(name)
+
+
+def same(one: str, other: str) -> bool:
+    """Whether two names, each real or an alias, are of one conversation."""
+    return one == other or (("~" in one or "~" in other) and mark(one) == mark(other))
+
+
+def _digest(name: str) -> str:
+    return "~" + sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:16]
