@@ -59,12 +59,19 @@ def on_stop(hurry: Callable[[], None]) -> asyncio.Event:
 
 
 async def start_admin(
-    stack: AsyncExitStack, config: Config, bound: socket.socket
+    stack: AsyncExitStack,
+    config: Config,
+    bound: socket.socket,
+    proxy_url: str | None = None,
+    current: Callable[[], Config] | None = None,
 ) -> list[Listener]:
-    """Returns the listeners that feed it."""
+    """Returns the listeners that feed it. `current` gives the config after any reload."""
     from proxy.admin.app import running
+    from proxy.admin.served import Served
     from proxy.telemetry.metrics import Metrics
 
     metrics = Metrics()
-    await stack.enter_async_context(running(bound, config.state_dir, metrics, config.admin_token))
+    served = Served(proxy_url, current or (lambda: config))
+    admin = running(bound, config.state_dir, metrics, config.admin_token, served)
+    await stack.enter_async_context(admin)
     return [metrics]

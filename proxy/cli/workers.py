@@ -16,6 +16,7 @@ import uvloop
 
 from proxy.cli import process
 from proxy.errors import UserError
+from proxy.server.listen import url_of
 from proxy.server.serving import running
 from proxy.server.settings import Settings
 
@@ -36,7 +37,9 @@ def supervise(
     async def run() -> None:
         async with AsyncExitStack() as stack:
             if admin:
-                await process.start_admin(stack, settings.config, admin)
+                await process.start_admin(
+                    stack, settings.config, admin, url_of(bound), lambda: settings.config
+                )
             await _keep_alive(settings, start, ready, banner)
 
     with tempfile.TemporaryDirectory(prefix="think-proxy-metrics-") as folder:

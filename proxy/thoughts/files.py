@@ -4,6 +4,8 @@ from pathlib import Path
 
 LIVE = "thoughts.jsonl"
 VERSION = 1
+#: `purge` touches this file, so that a reader which keeps sums knows to start again.
+PURGE_STAMP = "last-purge"
 
 
 def log_files(state_dir: Path) -> list[Path]:

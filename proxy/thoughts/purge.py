@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 
 from proxy.core.wire.codec import Json
-from proxy.thoughts.files import LIVE, VERSION, log_files
+from proxy.thoughts.files import LIVE, PURGE_STAMP, VERSION, log_files
 
 _MARK = orjson.dumps({"event": "purged", "v": VERSION})
 
@@ -20,12 +20,16 @@ def purge(state_dir: Path, doomed: Callable[[Json], bool]) -> int:
     """Returns how many lines went. A damaged line can't be told apart, so it goes too."""
     count = 0
     seen: set[Path] = set()
-    # The live file may rotate while the others are read, so look again until nothing is new.
-    while paths := [path for path in log_files(state_dir) if path not in seen]:
-        seen.update(paths)
-        for path in paths:
-            with suppress(FileNotFoundError):
-                count += _purge_file(path, doomed)
+    try:
+        # The live file may rotate while the others are read, so look again until nothing is new.
+        while paths := [path for path in log_files(state_dir) if path not in seen]:
+            seen.update(paths)
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    count += _purge_file(path, doomed)
+    finally:
+        with suppress(OSError):
+            (state_dir / PURGE_STAMP).touch(0o600)
     return count
 
 
