@@ -1,10 +1,14 @@
 """One caller's request in flight, and the only way to answer it."""
 
 import asyncio
+import fcntl
+import sys
+import termios
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from proxy.core.wire.errors import ApiError
@@ -13,6 +17,8 @@ from proxy.engine.journal import Journal
 from proxy.platforms import Endpoint
 
 Headers = CIMultiDict[str]
+#: Up to this size, a reply is handed over without waiting for the caller to read.
+_AT_ONCE = 1 << 16
 
 
 class CallerLeft(Exception):
@@ -49,6 +55,7 @@ class Exchange:
         self.between_events = False
         self.pings = False
         self.aborted: ApiError | None = None
+        self._unread = 0
 
     def abort(self, error: ApiError) -> None:
         """End the exchange from outside, whatever it is waiting for."""
@@ -56,8 +63,27 @@ class Exchange:
             self.aborted = error
             self.task.cancel()
 
-    async def reply(self, status: int, headers: Headers, body: bytes) -> None:
-        """Send a whole reply."""
+    def caller_has_read(self) -> bool:
+        """Whether a caller that is behind has taken any of the reply since the last look."""
+        before, self._unread = self._unread, _unread(self.request.transport)
+        return 0 < self._unread < before
+
+    async def reply(
+        self,
+        status: int,
+        headers: Headers,
+        body: bytes,
+        before_end: Callable[[], None] | None = None,
+    ) -> None:
+        """Send a whole reply. `before_end` is called only if the caller takes the bulk of it."""
+        if before_end:
+            if len(body) > _AT_ONCE:
+                headers["Content-Length"] = str(len(body))
+                await self.begin(status, headers)
+                await self.send(memoryview(body)[:-1])
+                before_end()
+                return await self.send(body[-1:], last=True)
+            before_end()
         self.response = web.Response(status=status, headers=self._stamped(headers), body=body)
         try:
             await self.response.prepare(self.request)
@@ -67,18 +93,20 @@ class Exchange:
 
     async def begin(self, status: int, headers: Headers) -> None:
         self.response = web.StreamResponse(status=status, headers=self._stamped(headers))
+        if self.request.version < HttpVersion11:  # which has no chunks: closing marks the end
+            self.response.force_close()
         try:
             await self.response.prepare(self.request)
         except ConnectionError:
             raise CallerLeft from None
 
-    async def send(self, data: bytes, *, last: bool = False) -> None:
+    async def send(self, data: bytes | memoryview, *, last: bool = False) -> None:
         """Waits while the caller is behind, which in turn slows the upstream."""
         assert self.response is not None
         try:
             if last:
                 self.between_events = False
-                await self.response.write_eof(data)
+                await self.response.write_eof(bytes(data))
             else:
                 await self.response.write(data)
         except ConnectionError:
@@ -111,3 +139,15 @@ class Exchange:
                 note = "; ".join(journal.notes)
                 headers["x-think-note"] = note.encode("unicode_escape").decode()
         return headers
+
+
+def _unread(transport: asyncio.Transport | None) -> int:
+    """The bytes that wait for a caller who is behind, or else 0."""
+    if transport is None or not (waiting := transport.get_write_buffer_size()):
+        return 0
+    # The kernel holds megabytes too, and takes more of ours only once many of them have gone.
+    with suppress(OSError, ValueError):  # only Linux tells
+        descriptor = transport.get_extra_info("socket").fileno()
+        queued = fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))
+        waiting += int.from_bytes(queued, sys.byteorder)
+    return waiting

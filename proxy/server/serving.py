@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 
 from proxy.config import Config
+from proxy.connections import Server
 from proxy.engine.events import FaultEvent, Listener
 from proxy.engine.listeners import Listeners
 from proxy.server.app import Proxy
@@ -17,7 +18,6 @@ from proxy.server.services import Services
 from proxy.server.settings import Settings, Warn
 from proxy.server.traffic import Traffic
 from proxy.server.upstream import Upstreams
-from proxy.silent import SILENT
 from proxy.store import StoreError, open_store
 from proxy.telemetry.warnings import Warnings
 from proxy.thoughts.listener import LogListener
@@ -32,11 +32,12 @@ async def running(
     warn: Warn,
     listeners: Sequence[Listener] = (),
     instance: str = "",
+    orphaned: asyncio.Event | None = None,
 ) -> AsyncIterator[Proxy]:
     """Serve on a bound socket. Leaving the block ends whatever still runs, with an error.
 
     `listeners` come on top of the log. Workers share an `instance`, by which they know a request
-    that one of them has sent.
+    that one of them has sent. Once `orphaned` is set, the port is given up.
     """
     settings = config if isinstance(config, Settings) else Settings(config, warn)
     store, log = open_store(settings.config), LogListener(settings.config)
@@ -49,20 +50,15 @@ async def running(
         via=f"1.1 think-proxy-{instance or secrets.token_hex(6)}",
     )
     proxy = Proxy(services)
-    server = web.Server(
-        proxy.handle,
-        handler_cancellation=True,
-        auto_decompress=False,
-        access_log=None,
-        logger=SILENT,
-        max_field_size=1 << 15,
-        read_bufsize=1 << 16,
-    )
+    server = Server(proxy.handle, lambda: settings.config.idle_seconds, handler_cancellation=True)
     runner = web.ServerRunner(server, shutdown_timeout=1)
     chores = [asyncio.create_task(proxy.traffic.watch()), asyncio.create_task(_tidy(services, log))]
     try:
         await runner.setup()
-        await web.SockSite(runner, bound, backlog=4096).start()
+        site = web.SockSite(runner, bound, backlog=4096)
+        await site.start()
+        if orphaned:
+            chores.append(asyncio.create_task(_give_way(orphaned, site, server)))
         yield proxy
     finally:
         await proxy.traffic.drain(0)
@@ -73,6 +69,15 @@ async def running(
         await store.backend.close()
         services.listeners.flush()
         log.file.close()
+
+
+async def _give_way(orphaned: asyncio.Event, site: web.SockSite, server: Server) -> None:
+    """Free the port for the next proxy, and send it the callers that keep a connection open."""
+    await orphaned.wait()
+    await site.stop()
+    while True:
+        server.close_idle()
+        await asyncio.sleep(0.05)
 
 
 async def _tidy(services: Services, log: LogListener) -> None:

@@ -45,9 +45,12 @@ class Traffic:
         while True:
             config = self._config()
             soonest = min(config.ping_seconds, config.idle_seconds, config.turn_seconds)
-            await asyncio.sleep(min(1, soonest / 4))
+            pause = min(1, soonest / 4)
+            await asyncio.sleep(pause)
             now = monotonic()
             for exchange in self.exchanges:
+                if now - exchange.moved > pause and exchange.caller_has_read():
+                    exchange.moved = now
                 if now - exchange.began > config.turn_seconds:
                     limit = f"turn_seconds ({config.turn_seconds:g})"
                     exchange.abort(ApiError(504, f"the request ran past {limit}.", retry=False))
