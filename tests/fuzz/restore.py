@@ -141,7 +141,6 @@ def _attempt(case, stored, owner):
     # A plan must be good for a whole turn, with a rejected signature and a hidden round.
     turn = Driver(plan)
     request = turn.start_round() or case["body"]
-    plan.restored_thoughts()
     if plan.injection.mode != "off":
         turn.fail(_REJECTED)
         if not isinstance(turn.outcome, NextRound):

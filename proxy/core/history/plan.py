@@ -1,6 +1,5 @@
 """The plan that a turn starts from."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,9 +10,8 @@ from proxy.core.history.survey import Options
 from proxy.core.policy.inject import Injection
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire.blocks import THINKING, without_thinking
-from proxy.core.wire.codec import Json, dumps, loads, split
+from proxy.core.wire.codec import Json, dumps, split
 
-_THOUGHT = re.compile(rb'\{"thought":("(?:[^"\\]++|\\.)*+")')
 _MESSAGES_IN_A_PIECE = 32
 
 
@@ -49,6 +47,8 @@ class Plan:
     cache: str = "off"
     #: How many hidden rounds were put back.
     restored: int = 0
+    #: The restored blocks that the caller has not seen, and that no error may give away.
+    hidden: list[Json] = field(default_factory=list)
     drops_earlier_thinking: bool = False
     #: The caller asked for structured output.
     structured: bool = False
@@ -74,10 +74,6 @@ class Plan:
         unfinished.steps = [_without_thinking(step) for step in unfinished.steps]
         self.drops_earlier_thinking = True
         return True
-
-    def restored_thoughts(self) -> list[str]:
-        sent = (*self.history, dumps(self.unfinished.messages)) if self.restored else ()
-        return [loads(text) for part in sent for text in _THOUGHT.findall(part)]
 
 
 def pieces(messages: list[Json]) -> list[bytes]:

@@ -42,6 +42,7 @@ def plan_turn(survey: Survey, found: Found, policy: Policy) -> Plan:
     plan.unfinished = restored.unfinished
     plan.unfinished.messages = [_packed(message) for message in restored.unfinished.messages]
     plan.restored = restored.rounds
+    plan.hidden = restored.hidden
     plan.structured = _is_structured(request)
     plan.notes = [*found.notes, *noted, *restored.notes]
     return plan

@@ -37,6 +37,8 @@ class Restored:
     unfinished: Unfinished = field(default_factory=Unfinished)
     #: How many rounds with think calls were put back.
     rounds: int = 0
+    #: The blocks that were put back, of which the caller has not seen the text.
+    hidden: list[Json] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -59,7 +61,8 @@ def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool)
         if record.drops_earlier_thinking:
             thinking_starts = len(out)
         steps = _steps(echo, record, hides, keep_thinking, restored.notes)
-        restored.rounds += len([step for step in steps or () if step.results])
+        if steps is not None:
+            _count(restored, record, steps)
         if echo.start == end:
             _restore_unfinished(restored.unfinished, record, steps)
         elif steps is None:
@@ -76,6 +79,16 @@ def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool)
         out[:thinking_starts] = without_thinking(out[:thinking_starts])
         restored.notes.append(notes.THINKING_DROPPED)
     return restored
+
+
+def _count(restored: Restored, record: ReplyRecord, steps: list[Step]) -> None:
+    for step in steps:
+        if step.results:
+            restored.rounds += 1
+        if step.hidden:
+            restored.hidden += [b for n, b in enumerate(step.content) if n in step.hidden]
+    for summary in record.summaries.values():
+        restored.hidden.append({"type": "thinking", "thinking": summary})
 
 
 def _keeps_thinking(found: Found) -> list[bool]:

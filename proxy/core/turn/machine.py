@@ -35,7 +35,7 @@ from proxy.core.turn.reply import Reply
 from proxy.core.turn.summary import Summary, refusal_in, summarise
 from proxy.core.turn.transcript import Transcript
 from proxy.core.wire import notes
-from proxy.core.wire.blocks import THINKING
+from proxy.core.wire.blocks import THINKING, texts_in
 from proxy.core.wire.codec import loads_or_none
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
@@ -268,7 +268,7 @@ class TurnMachine:
             self._note(notes.RETRIED.format(failure.status))
             self._reply.next_round()
             return self._next_round(NextRound(failure.retry_after, 0.5 * progress.retries))
-        if failure.relayed and failure.quotes(progress.thoughts + self._plan.restored_thoughts()):
+        if failure.relayed and failure.quotes(self._hidden_texts()):
             self._note(notes.ERROR_MASKED)
             failure = failure.masked()
         if failure.event and first:
@@ -280,6 +280,10 @@ class TurnMachine:
         """SDKs do not retry mid-stream, so the proxy does, if the round has shown nothing."""
         worth_it = failure.retry and failure.retry_after <= _LONGEST_WAIT
         return worth_it and self._progress.retries < _RETRIES and not self._reply.round_has_shown
+
+    def _hidden_texts(self) -> list[str]:
+        blocks = [*self._plan.hidden, *self._transcript.hidden_blocks()]
+        return [*self._progress.thoughts, *(text for block in blocks for text in texts_in(block))]
 
     def _collect_thoughts(self) -> None:
         round_, number = self._reader.round, len(self._progress.rounds)

@@ -76,6 +76,9 @@ class Transcript:
             return earlier + self._steps
         return [*earlier[:-1], _joined(earlier[-1], self._steps[0]), *self._steps[1:]]
 
+    def hidden_blocks(self) -> list[Json]:
+        return [step.content[position] for step in self._steps for position in step.hidden]
+
     def _later_fields(self) -> Json:
         fields = dict(self._plan.fields)
         # These two tokens are good for one body only: with any other the API answers 400.

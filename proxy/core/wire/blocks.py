@@ -87,3 +87,17 @@ def without_thinking(messages: list[Json]) -> list[Json]:
 
 def has_thinking(blocks: list[Json]) -> bool:
     return any(block["type"] in THINKING for block in blocks)
+
+
+def texts_in(block: Json) -> list[str]:
+    """What a text block, a thinking block or a call says."""
+    texts, pending = [], [block.get("text"), block.get("thinking"), block.get("input")]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            texts.append(item)
+        elif isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+    return texts

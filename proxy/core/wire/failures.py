@@ -1,13 +1,13 @@
 """Why a round failed, whether trying again could help, and how the caller is told."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from proxy.core.wire import sse
 from proxy.core.wire.codec import Json, dumps, loads_or_none
 from proxy.core.wire.errors import ApiError
+from proxy.core.wire.quoting import is_quoted
 
 _EVENT_STATUS = {
     "overloaded_error": 529,
@@ -15,6 +15,7 @@ _EVENT_STATUS = {
     "timeout_error": 504,
     "api_error": 500,
 }
+_ERROR_TYPE = re.compile(r"\w{1,40}")
 _THINKING_REJECTED = re.compile(
     rb"cannot be modified|bound to a different conversation|invalid\W+(signature|data)\W+in",
     re.IGNORECASE,
@@ -74,25 +75,16 @@ class Failure:
             and bool(_THINKING_REJECTED.search(self.body))
         )
 
-    def quotes(self, thoughts: list[str]) -> bool:
-        """Some servers repeat the request in their errors, and the request holds thoughts."""
-        texts = [self.body.decode("utf-8", "replace"), *_strings(loads_or_none(self.body))]
-        haystack = "\n".join(texts)
-        # Not a short line alone: clients act on errors whose words a thought might share.
-        whole = [thought.strip() for thought in thoughts if len(thought) >= 12]
-        lines = [line[:40] for thought in whole for line in thought.splitlines() if len(line) >= 40]
-        return any(part and part in haystack for part in whole + lines)
+    def quotes(self, hidden: Iterable[str]) -> bool:
+        return is_quoted(self.body, hidden)
+
+    def code(self) -> object:
+        """The code that clients recover by, such as `thread_not_found`."""
+        details = self.error().get("details")
+        return details.get("error_code") if isinstance(details, dict) else None
 
     def masked(self) -> "Failure":
         message = f"think-proxy: the upstream answered {self.status}, quoting hidden content."
-        error = {"type": str(self.error()["type"])[:40], "message": message}
+        kind = str(self.error()["type"])
+        error = {"type": kind if _ERROR_TYPE.fullmatch(kind) else "api_error", "message": message}
         return replace(self, body=dumps({"type": "error", "error": error}), event=b"")
-
-
-def _strings(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        if isinstance(item := pending.pop(), str):
-            yield item
-        elif isinstance(item, dict | list):
-            pending += item.values() if isinstance(item, dict) else item

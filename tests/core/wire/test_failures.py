@@ -1,5 +1,9 @@
 """Errors that repeat the request, and so the thoughts in it."""
 
+import html
+import json
+from urllib.parse import quote_plus
+
 import pytest
 
 from proxy.core.wire.failures import Failure
@@ -19,3 +23,38 @@ def test_a_quoted_thought_is_noticed(part):
 
 def test_an_error_that_only_shares_a_few_words_with_a_thought_is_left_alone():
     assert not quotes("prompt is too long", "Hm.\ntoo long\nI should be brief with this customer.")
+
+
+THOUGHTS = [
+    'She said "cancel", so check',
+    "Zoë veut annuler sa réservation",
+    "a: yes\nb: no\nc: no\nd: yes",
+    "PIN 4711",
+    "乗客は返金を求めているが規則では認められない",
+    "Refund 🙂 <b>now</b> & 50% later, from C:\\new\\bookings",
+]
+ESCAPES = {
+    "json": json.dumps,
+    "json in json": lambda request: json.dumps(json.dumps(request)),
+    "json in utf-8": lambda request: json.dumps(request, ensure_ascii=False),
+    "python": repr,
+    "python bytes": lambda request: repr(json.dumps(request, ensure_ascii=False).encode()),
+    "html": lambda request: html.escape(json.dumps(request)),
+    "url": lambda request: quote_plus(json.dumps(request)),
+}
+
+
+@pytest.mark.parametrize("escape", ESCAPES.values(), ids=ESCAPES)
+@pytest.mark.parametrize("thought", THOUGHTS)
+def test_no_kind_of_escape_hides_a_quote(thought, escape):
+    assert quotes(f"bad input: {escape({'input': {'thought': thought}})}", thought)
+    assert not quotes(f"bad input: {escape({'input': {'thought': 'Something else.'}})}", thought)
+
+
+def test_a_quote_from_the_middle_is_noticed():
+    assert quotes(f"unexpected text near '{THOUGHT[15:60]}'")
+
+
+def test_an_error_too_long_to_search_is_masked_only_if_something_is_hidden():
+    page = Failure.from_status(500, b"<p>x</p>" * 200_000, None, 0)
+    assert page.quotes([THOUGHT]) and not page.quotes([])
