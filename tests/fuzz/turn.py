@@ -14,6 +14,8 @@ from tests.support.core import Driver
 
 _BLANK = "^"
 _SIGNATURE = replies.error(400, message="Invalid `signature` in `thinking` block").body
+_WHY = re.compile(rb'"stop_reason":\s*"')
+_STOP = replies.frame({"type": "message_stop"})
 _ENDED = re.compile(rb'(?m)^data: ?{"type":"message_stop"}\r?$')
 
 
@@ -133,7 +135,7 @@ def check(case):
         sent += outcome.data
     assert SECRET.encode() not in sent, "a thought leaks"
     if isinstance(outcome, Finished):
-        assert "json" in round_ or b"message_stop" in came, "done without a message_stop"
+        assert "json" in round_ or _WHY.search(came), "done without a stop reason"
         if planted and case["sound"] and b"overloaded" not in repr(case).encode():
             assert any(SECRET in each for each in turn.thoughts), "a thought is not logged"
         if not case["thinks"] and not plan.injection.blanks and len(summary.rounds) == 1:
@@ -143,11 +145,12 @@ def check(case):
 
 
 def _check_unchanged(came, sent, sound):
-    """In a damaged stream, what follows `message_stop` is dropped and its blank line is added."""
-    same = sent == came if sound else came.startswith(sent.rstrip())
-    if not same and b"content_block_" in came.partition(b"message_delta")[2]:
-        # The ending is held until the turn is stored, so a block that follows it overtakes it.
-        same = not Counter(sent.split()) - Counter(came.split())
+    """A damaged stream may lose repeated frames, and gain the ending that it lacked.
+
+    The ending is held until the turn is stored, so a block that follows it overtakes it.
+    """
+    added = Counter(sent.split()) - Counter(came.split()) - Counter(_STOP.split())
+    same = sent == came if sound else not added
     assert same, "a reply without a think call is changed"
 
 

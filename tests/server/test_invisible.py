@@ -105,6 +105,8 @@ async def test_a_fault_at_any_frame_gives_the_right_reply_or_an_error(
         async with asyncio.timeout(50):
             outcomes = await asyncio.gather(*(ask(client, *case) for case in cases))
     assert len(failed) == len(cases)
+    if fault == "end":  # a clean end that lacks only `message_stop` has lost nothing
+        assert outcomes.pop(frame_count(ROUNDS[failing]) - 1) == "reply"
     if fault == "stall" or failing == 0:
         assert set(outcomes) == {"error"}
     else:  # a round is sent again for as long as it has shown nothing

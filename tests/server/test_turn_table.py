@@ -100,8 +100,8 @@ async def test_an_empty_end_after_visible_text_stands(proxy, upstream, stream):
     assert outline(upstream.seen[-1]) == [["Hi"], ["It is 4.", "think: x"], ["noted", "Thanks"]]
 
 
-@pytest.mark.parametrize("stop", ["refusal", "stop_sequence", "pause_turn", "end_turn", "novel"])
-async def test_any_other_stop_hides_the_call_and_finishes(proxy, upstream, stream, stop):
+@pytest.mark.parametrize("stop", ["refusal", "pause_turn", "server_timeout", "compaction"])
+async def test_a_stop_that_interrupts_hides_the_call_and_finishes(proxy, upstream, stream, stop):
     upstream.will(reply("Well", think("secret"), stop=stop))
     message = await Chat(proxy.url, stream=stream).say("Hi")
     assert (message["content"], message["stop_reason"]) == ([text("Well")], stop)

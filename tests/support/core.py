@@ -11,12 +11,13 @@ from proxy.core.turn.machine import TurnMachine
 from proxy.core.wire.failures import Failure
 from proxy.core.wire.request import Request
 from proxy.engine.prepare import prepare
+from proxy.engine.storage import NoRecords
 from tests.support import replies, rules
 from tests.support.chat import LOOKUP, Answer, request, results_for
 from tests.support.upstream import Upstream
 
 
-class Memory:
+class Memory(NoRecords):
     def __init__(self, stored):
         self.stored = stored
 

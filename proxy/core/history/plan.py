@@ -50,8 +50,8 @@ class Plan:
     #: The restored blocks that the caller has not seen, and that no error may give away.
     hidden: list[Json] = field(default_factory=list)
     drops_earlier_thinking: bool = False
-    #: The caller asked for structured output.
-    structured: bool = False
+    #: The reply must be one document, so text that comes before a thought is hidden.
+    holds_text: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -13,7 +13,7 @@ from proxy.core.history.plan import Plan, ToolResult, pieces
 from proxy.core.history.records import ThreadRecord
 from proxy.core.history.restore import restore
 from proxy.core.history.survey import Options, Survey, conversation_name, thread_chain
-from proxy.core.policy.inject import Injection, inject, tool_names
+from proxy.core.policy.inject import Injection, inject, lookalikes, tool_names
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import as_blocks, call_names
@@ -43,7 +43,7 @@ def plan_turn(survey: Survey, found: Found, policy: Policy) -> Plan:
     plan.unfinished.messages = [_packed(message) for message in restored.unfinished.messages]
     plan.restored = restored.rounds
     plan.hidden = restored.hidden
-    plan.structured = _is_structured(request)
+    plan.holds_text = _holds_text(request, plan)
     plan.notes = [*found.notes, *noted, *restored.notes]
     return plan
 
@@ -58,8 +58,9 @@ def plan_continuation(request: Request, options: Options, record: ThreadRecord) 
 
 def _plan_continuation(request: Request, options: Options, record: ThreadRecord) -> Plan:
     injection = record.injection
-    if tool_names(request):
-        injection = replace(injection, has_tools=True)
+    if tools := tool_names(request):
+        names = (*injection.lookalikes, *lookalikes(tools))
+        injection = replace(injection, has_tools=True, lookalikes=names)
     chain = thread_chain(request, options, record)
     plan = Plan(options, injection, options.label or record.conversation, chain)
     if injection.mode == "off":
@@ -70,7 +71,7 @@ def _plan_continuation(request: Request, options: Options, record: ThreadRecord)
     plan.tool_results = _answered(request.messages, record.calls)
     plan.asked_thinking = request.get("thinking")
     threads.resume(request, record)
-    plan.structured = _is_structured(request)
+    plan.holds_text = _holds_text(request, plan)
     plan.fields = _packed(request.fields)
     plan.history = pieces(request.messages)
     return plan
@@ -87,8 +88,9 @@ def _bare_plan(survey: Survey, found: Found) -> Plan:
     return plan
 
 
-def _is_structured(request: Request) -> bool:
-    return bool(request.table("output_config").get("format") or request.get("output_format"))
+def _holds_text(request: Request, plan: Plan) -> bool:
+    structured = request.table("output_config").get("format") or request.get("output_format")
+    return plan.injection.hides and bool(structured or plan.options.route.hold_text)
 
 
 def _answered(messages: list[Json], names: Mapping[str, str]) -> list[ToolResult]:

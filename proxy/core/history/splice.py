@@ -4,6 +4,8 @@ The caller's edits win. A visible block comes back only if the caller still has 
 the caller's version, with its cache marker. Only the splitting of joined text is the record's.
 """
 
+from collections import deque
+
 from proxy.core.history.records import Step
 from proxy.core.wire.blocks import THINKING, as_blocks, identity, live_calls, role, squash
 from proxy.core.wire.codec import Json
@@ -14,10 +16,10 @@ def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[li
     if keep_thinking and _take_unchanged(steps, echo):
         return steps, False
     texts = [block for block in echo if block["type"] == "text"]
-    others: dict[str, list[Json]] = {}
+    others: dict[str, deque[Json]] = {}
     for block in echo:
         if block["type"] != "text":
-            others.setdefault(identity(block), []).append(block)
+            others.setdefault(identity(block), deque()).append(block)
     stored = [
         block
         for step in steps
@@ -40,7 +42,7 @@ def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[li
                 if split is not None:
                     content.append(next(pieces))
             elif same := others.get(identity(block)):
-                content.append(same.pop(0))
+                content.append(same.popleft())
             else:
                 edited = edited or block["type"] not in THINKING
         fitted.append(Step(content, hidden, step.results))
@@ -77,7 +79,7 @@ def _split_text(stored: list[Json], echoed: list[Json]) -> list[Json] | None:
         return None
     if ours == theirs:
         return [{**own, "text": block["text"]} for block, own in zip(stored, echoed, strict=True)]
-    spans, markers, end = {}, [], 0
+    spans, markers, end = {}, deque[tuple[int, object]](), 0
     for block, text in zip(echoed, theirs, strict=True):
         spans[end, end + len(text)] = block
         end += len(text)
@@ -88,7 +90,7 @@ def _split_text(stored: list[Json], echoed: list[Json]) -> list[Json] | None:
         piece = {**spans.pop((end, end + len(text)), {"type": "text"}), "text": block["text"]}
         end += len(text)
         while text and markers and markers[0][0] <= end:
-            piece["cache_control"] = markers.pop(0)[1]
+            piece["cache_control"] = markers.popleft()[1]
         split.append(piece)
     return split
 
@@ -134,13 +136,15 @@ def is_said(content: list[Json]) -> bool:
 
 def with_results(message: Json, results: list[Json], order: list[object]) -> Json:
     """Add think results among the message's own, in the order of the calls."""
-    content = list(as_blocks(message.get("content")))
+    place = {str(call_id): number for number, call_id in enumerate(order)}
+    own = as_blocks(message.get("content"))
+    content, taken = [], 0
     for result in results:
-        later = order[order.index(result["tool_use_id"]) + 1 :]
-        at = 0
-        for block in content:
-            if block["type"] != "tool_result" or block.get("tool_use_id") in later:
+        ours = place[str(result["tool_use_id"])]
+        while taken < len(own) and own[taken]["type"] == "tool_result":
+            if place.get(str(own[taken].get("tool_use_id")), -1) > ours:
                 break
-            at += 1
-        content.insert(at, result)
-    return {**message, "content": content}
+            content.append(own[taken])
+            taken += 1
+        content.append(result)
+    return {**message, "content": content + own[taken:]}

@@ -7,11 +7,12 @@ from proxy.core.policy.models import Model
 from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import THINK, as_blocks
-from proxy.core.wire.codec import WrongShape
+from proxy.core.wire.codec import Json, WrongShape
 from proxy.core.wire.request import Request
+from proxy.core.wire.think_call import is_think, is_think_name
 
 
-class Injection(Struct, frozen=True):
+class Injection(Struct, frozen=True, omit_defaults=True):
     """What was added to a conversation. It is stored, so that a thread goes on in the same way."""
 
     mode: str = "off"
@@ -22,6 +23,16 @@ class Injection(Struct, frozen=True):
     #: Thinking summaries were asked for by the proxy, so the caller does not get their text.
     blanks: bool = False
     has_tools: bool = False
+    #: The caller's tools whose names could pass for the think tool's, such as `Think`.
+    lookalikes: tuple[str, ...] = ()
+
+    def is_think(self, block: Json) -> bool:
+        """Whether the block is a think call for the proxy to answer."""
+        return self.hides and is_think(block) and block["name"] not in self.lookalikes
+
+
+def lookalikes(tools: list[object]) -> tuple[str, ...]:
+    return tuple([str(name) for name in tools if is_think_name(name) and name != THINK])
 
 
 def tool_names(request: Request) -> list[object]:
@@ -64,7 +75,10 @@ def inject(
         request.fields["tools"] = [*(request.get("tools") or ()), policy.tool]
     if prompt:
         _add_to_system(request, prompt)
-    return Injection(mode, policy.name, policy.version, hides, blanks, bool(tools)), noted
+    added = Injection(
+        mode, policy.name, policy.version, hides, blanks, bool(tools), lookalikes(tools)
+    )
+    return added, noted
 
 
 def _add_to_system(request: Request, prompt: str) -> None:

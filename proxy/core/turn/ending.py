@@ -1,8 +1,9 @@
 """The end of a reply that was put together from rounds, as JSON or as a stream's last frames."""
 
+from proxy.core.policy.inject import Injection
 from proxy.core.wire import sse, usage
 from proxy.core.wire.codec import Json, dumps
-from proxy.core.wire.rounds import Round, content_of, delta_of, is_think
+from proxy.core.wire.rounds import Round, content_of, delta_of
 
 _IN_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
 
@@ -17,14 +18,16 @@ def changes(rounds: list[Round], style: str) -> Json:
     return fields
 
 
-def message(first: Round, last: Round, content: list[Json], changed: Json, blanks: bool) -> bytes:
+def message(
+    first: Round, last: Round, content: list[Json], changed: Json, added: Injection
+) -> bytes:
     """It has the first round's id, as a stream must."""
     body = last.message | changed | {"id": first.message.get("id"), "content": content}
     if body.get("incomplete_content"):
         body["incomplete_content"] = [
-            {**block, "thinking": ""} if blanks and "thinking" in block else block
+            {**block, "thinking": ""} if added.blanks and "thinking" in block else block
             for block in content_of(body, "incomplete_content")
-            if not is_think(block)
+            if not added.is_think(block)
         ]
     return dumps(body)
 

@@ -40,7 +40,8 @@ from proxy.core.wire.codec import loads_or_none
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
 from proxy.core.wire.rounds import Round
-from proxy.core.wire.sse import BrokenStream
+from proxy.core.wire.sse import BrokenStream, Frame
+from proxy.core.wire.stops import wants_results
 
 _ROUNDS_AFTER_CAP = 2
 _RETRIES = 2
@@ -81,7 +82,7 @@ class TurnMachine:
             self._reply,
             plan.injection,
             first=first,
-            holds_text=plan.structured and plan.injection.hides,
+            holds_text=plan.holds_text,
             line_limit=self._line_limit,
         )
         self._progress.rounds.append(self._reader.round)
@@ -92,22 +93,24 @@ class TurnMachine:
         if self._state is State.READING_FIRST:
             self._streams = True
         try:
-            end = self._reader.feed(chunk)
-            if end is None:
-                self._send()
-            elif end.kind == "error":
-                self._round_failed(Failure.from_event(end))
+            if end := self._reader.feed(chunk):
+                self._stream_ended(end)
             else:
-                self._round_ended(b"")
+                self._send()
         except BrokenStream as error:
             self._round_failed(_broken(error))
         return self._take_events()
 
     def close(self) -> list[Event]:
         """The stream has ended, and the round has not."""
-        if self._reader.lacks_only_blank_line():
-            return self.feed(b"\n\n")
-        return self.fail(Failure.of(ApiError(502, "the upstream's stream ended early.")))
+        try:
+            if end := self._reader.close():
+                self._stream_ended(end)
+            else:
+                self._round_failed(Failure.of(ApiError(502, "the upstream's stream ended early.")))
+        except BrokenStream as error:
+            self._round_failed(_broken(error))
+        return self._take_events()
 
     def receive(self, body: bytes) -> list[Event]:
         """Take a whole JSON reply."""
@@ -118,7 +121,7 @@ class TurnMachine:
             if type(message.get("content")) is list:
                 self._reader.receive(message)
                 self._round_ended(body)
-            elif self._state is State.READING_FIRST and b'"think"' not in body:
+            elif self._state is State.READING_FIRST and b'think"' not in body.lower():
                 self._end_with(body, {})  # a token count, or something else with no content
             else:
                 raise BrokenStream("it is not a message")
@@ -142,12 +145,19 @@ class TurnMachine:
     def summary(self) -> Summary:
         return summarise(self._plan, self._progress, self._state is State.FINISHED)
 
+    def _stream_ended(self, last: Frame) -> None:
+        if last.kind == "error":
+            self._round_failed(Failure.from_event(last))
+        else:
+            self._round_ended(b"")
+
     def _round_ended(self, body: bytes) -> None:
         """Decide what follows a round that ended properly. `body` is its JSON, if it had any."""
         round_, progress = self._reader.round, self._progress
         stop, calls = round_.stop_reason, round_.calls()
         only_think = bool(calls) and all(call.think for call in calls)
-        if only_think and stop == "tool_use":
+        wanted = wants_results(round_)
+        if only_think and wanted:
             return self._answer_thoughts(round_, cut=False)
         cut = only_think and stop == "max_tokens" and round_.blocks[-1].think
         # A continuation cannot rewrite what the upstream holds, so it cannot close the call.
@@ -158,9 +168,9 @@ class TurnMachine:
             # Models often end the turn with nothing after a tool result.
             if not progress.had_empty_round:
                 return self._ask_again(round_)
-            if self._plan.structured:
+            if self._plan.holds_text:
                 self._show_draft()
-        self._finish(round_, body, answers_thoughts=stop == "tool_use" and not only_think)
+        self._finish(round_, body, answers_thoughts=wanted)
 
     def _answer_thoughts(self, round_: Round, cut: bool) -> None:
         """A hidden round: give its think calls a result, and ask for the next round."""
@@ -252,7 +262,7 @@ class TurnMachine:
         if reply.untouched:
             return body
         first = self._opening_round()
-        return ending.message(first, last, reply.content(), changes, plan.injection.blanks)
+        return ending.message(first, last, reply.content(), changes, plan.injection)
 
     def _round_failed(self, failure: Failure, accepted: bool = True) -> None:
         """Send the round again where that is safe, or end the turn."""

@@ -5,8 +5,10 @@ from proxy.core.turn.reply import Reply
 from proxy.core.wire import sse
 from proxy.core.wire.as_stream import block_frames
 from proxy.core.wire.codec import Json
-from proxy.core.wire.rounds import Block, Round, content_of, is_think
-from proxy.core.wire.sse import BrokenStream, Frame
+from proxy.core.wire.rounds import Block, Round, content_of
+from proxy.core.wire.sse import Frame
+
+_STOP = sse.frame({"type": "message_stop"})
 
 
 class RoundReader:
@@ -22,6 +24,7 @@ class RoundReader:
         "_injection",
         "_parser",
         "_reply",
+        "_told_why",
         "ending",
         "round",
     )
@@ -35,7 +38,8 @@ class RoundReader:
         self._holds_text = holds_text
         self._parser = sse.Parser(line_limit)
         self._backlog: list[tuple[Frame, Block | None]] = []
-        self.round = Round(injection.hides)
+        self._told_why = False  # the stop reason has come, and no block has been written since
+        self.round = Round(injection.is_think)
         #: The frames from `message_delta` on, which say that the reply is complete.
         self.ending: list[bytes] = []
 
@@ -44,18 +48,24 @@ class RoundReader:
         for frame in self._parser.feed(chunk):
             if frame.kind == "error":
                 return frame
-            if frame.kind == "message_stop":
-                if not self.round.stop_reason:
-                    raise BrokenStream("the message stops without a stop reason")
+            if frame.kind != "message_stop":
+                self._take(frame)
+            elif self.round.stop_reason:  # or else it came early, and the reason may yet follow
                 self.ending.append(frame.raw)
                 return frame
-            self._take(frame)
         return None
 
-    def lacks_only_blank_line(self) -> bool:
-        """Some servers end a stream without the blank line that closes its last frame."""
-        last = self._parser.close()
-        return last is not None and last.kind in ("message_stop", "error")
+    def close(self) -> Frame | None:
+        """The stream has ended cleanly. Returns the frame that ends the round, if it is whole.
+
+        Some servers leave out their last blank line, and some leave out `message_stop`.
+        """
+        if self._parser.close() and (end := self.feed(b"\n\n")):
+            return end
+        if not self._told_why:
+            return None
+        self.ending.append(_STOP.raw)
+        return _STOP
 
     def receive(self, message: Json) -> None:
         """Take a round that came as one JSON message."""
@@ -74,7 +84,13 @@ class RoundReader:
             self._show(frame, block)
 
     def _take(self, frame: Frame) -> None:
+        if frame.kind != sse.DELTA and self.round.repeats(frame):
+            return
         block = self.round.feed(frame)
+        if frame.kind == "message_delta":
+            self._told_why = bool(self.round.stop_reason)
+        elif block and not block.closed:
+            self._told_why = False
         if block is None and frame.kind == "message_start":
             self._start(frame)
         elif block is None and self.round.delta:
@@ -109,13 +125,13 @@ class RoundReader:
                 self._take(frame)
             return
         for index, value in enumerate(content_of(message)):
-            self._reply.adopt(index, self.round.add_whole(value))
+            self._reply.adopt(index, self.round.add_whole(index, value))
 
     def _must_rewrite(self, message: Json) -> bool:
         """Whether blocks that arrived whole hold something that the caller may not see."""
-        hides, blanks = self._injection.hides, self._injection.blanks
+        injection = self._injection
         return any(
-            (hides and is_think(block)) or (blanks and block.get("thinking"))
+            injection.is_think(block) or (injection.blanks and block.get("thinking"))
             for key in ("content", "incomplete_content")
             for block in content_of(message, key)
         )

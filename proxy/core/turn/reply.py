@@ -43,6 +43,7 @@ class Reply:
         "_out",
         "_separator",
         "_shown",
+        "_slot_of",
         "_slots",
         "_untouched",
         "_waiting",
@@ -52,7 +53,8 @@ class Reply:
         self._separator = "" if prefill else "\n\n"
         self._blanks = blanks
         self._slots: list[_ShownBlock] = []
-        self._open: dict[Block, _ShownBlock] = {}
+        self._slot_of: dict[Block, _ShownBlock] = {}
+        self._open: list[Block] = []  # those whose stop frame has not come
         self._out: list[bytes] = []
         self._held: list[bytes] = []  # the last text block's stop, and what has come since
         self._waiting: tuple[Block, Frame] | None = None  # a text block that has no text yet
@@ -96,7 +98,7 @@ class Reply:
             self._place(*self._waiting)
         if frame.kind == "content_block_start":
             self._start(frame, block)
-        elif (slot := self._open.get(block)) is None:
+        elif (slot := self._slot_of.get(block)) is None:
             return
         elif frame.kind == "content_block_stop":
             self._stop(frame, block, slot)
@@ -114,6 +116,7 @@ class Reply:
     def adopt(self, index: int, block: Block) -> None:
         """Count in a block that the caller has been given whole."""
         self._slots.append(_ShownBlock(index, [("", block)]))
+        self._slot_of[block] = self._slots[-1]
 
     def release(self) -> None:
         self._out += self._held
@@ -122,7 +125,8 @@ class Reply:
     def next_round(self) -> None:
         """Close what the last round left open, so that the next can go on from it."""
         self._waiting = None
-        for block, slot in list(self._open.items()):
+        for block in list(self._open):
+            slot = self._slot_of[block]
             self._stop(sse.frame({"type": "content_block_stop", "index": slot.index}), block, slot)
         # Clients expect thinking before text. After text, it is hidden and later restored.
         self._hide_thinking = any(_has_text(slot) for slot in self._slots)
@@ -169,7 +173,7 @@ class Reply:
         self.release()
         index = start.index if self._untouched and start.index is not None else len(self._slots)
         self.adopt(index, block)
-        self._open[block] = self._slots[-1]
+        self._open.append(block)
         if self._blanks and block.kind == "thinking" and block.start("thinking"):
             blank = {**start.data["content_block"], "thinking": ""}
             start = sse.frame({**start.data, "type": start.kind, "content_block": blank})
@@ -179,7 +183,8 @@ class Reply:
         """Go on in the last text block. Some clients join separate blocks with no space."""
         del self._held[0]  # its stop frame
         self.release()
-        slot = self._open[block] = self._slots[-1]
+        slot = self._slot_of[block] = self._slots[-1]
+        self._open.append(block)
         separator = self._separator if _has_text(slot) else ""
         slot.parts.append((separator, block))
         self._needs_separator = block if separator else None
@@ -198,9 +203,10 @@ class Reply:
             self._out.append(sse.encode({**event, "index": slot.index, "delta": delta}, sse.DELTA))
 
     def _stop(self, frame: Frame, block: Block, slot: _ShownBlock) -> None:
-        del self._open[block]
+        self._open.remove(block)
         self.release()
         if block.incomplete and len(slot.parts) == 1:
+            del self._slot_of[block]
             self._slots.remove(slot)  # clients drop the block, and its index is used again
             self._out.append(frame.at(slot.index))
             return

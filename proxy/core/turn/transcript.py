@@ -22,10 +22,11 @@ class Transcript:
     def add(self, round_: Round, result: str | None) -> Step:
         """Add a round. Its think calls get `result`, or with None are left out."""
         step = Step([])
-        answered = round_.calls() if result else []
+        # By id, because a server that sends a call twice would refuse to get it back twice.
+        answered = {str(call.start("id")): call for call in round_.calls() if call.think and result}
         for block in round_.blocks:
             value = block.value()
-            if block.think and block in answered:
+            if block.think and block is answered.get(str(block.start("id"))):
                 value.setdefault("id", "")
                 if not isinstance(value["input"], dict):
                     value["input"] = {"thought": block.text()}

@@ -1,17 +1,15 @@
 """One upstream reply, gathered from its frames."""
 
-import re
+from collections.abc import Callable
 from typing import Any
 
 from proxy.core.wire import sse
 from proxy.core.wire.blocks import THINK, as_blocks
-from proxy.core.wire.codec import Json, WrongShape, dumps, loads, loads_or_none
+from proxy.core.wire.codec import Json, WrongShape, dumps, loads_or_none
 from proxy.core.wire.sse import BrokenStream, Frame
+from proxy.core.wire.think_call import salvage
 
 _FOLD_AT = 16384  # bytes of unparsed deltas that a block holds before it keeps just their text
-_THOUGHT_SO_FAR = re.compile(
-    r'\s*\{\s*"thought"\s*:\s*"((?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)'
-)
 
 
 class Block:
@@ -29,12 +27,14 @@ class Block:
         "think",
     )
 
-    def __init__(self, start: Json, hides: bool) -> None:
+    def __init__(self, start: Json, think: bool) -> None:
         self.kind: str = start["type"]
-        self.think = hides and is_think(start)
+        self.think = think
         self.hidden = self.closed = self.incomplete = False
         self._value = dict(start)
-        if self.kind == "text":
+        if think:
+            self._value["name"] = THINK  # the model is shown its call under the right name
+        elif self.kind == "text":
             self._value["text"] = str(start.get("text") or "")
         self._deltas: list[Frame] = []
         self._size = 0
@@ -56,7 +56,7 @@ class Block:
             if type(parsed := loads_or_none(self._input)) is dict:
                 self._value["input"], self._input = parsed, ""
             elif self.think:
-                self._value["input"] = {"thought": _partial_thought(self._input)}
+                self._value["input"] = {"thought": salvage(self._input)}
         if self.kind == "tool_use":
             self._value.setdefault("input", {})
         return self._value
@@ -73,7 +73,10 @@ class Block:
 
     def unfinished(self) -> bool:
         self.value()
-        return self.incomplete or not self.closed or bool(self._input.strip())
+        unparsed = self._input.strip()
+        # A thought's JSON may be faulty and still whole.
+        whole = not unparsed or (self.think and unparsed.endswith("}"))
+        return self.incomplete or not self.closed or not whole
 
     def _fold(self) -> None:
         """Parse the waiting deltas into the block's value."""
@@ -103,54 +106,66 @@ class Block:
 
 
 class Round:
-    """One upstream reply. `hides` says whether its think calls are the proxy's."""
+    """One upstream reply. `is_think` says which blocks are think calls for the proxy to answer."""
 
-    __slots__ = ("_hides", "_open", "blocks", "delta", "message")
+    __slots__ = ("_by_index", "_is_think", "blocks", "delta", "message")
 
-    def __init__(self, hides: bool) -> None:
-        self._hides = hides
-        self._open: dict[int | None, Block] = {}
+    def __init__(self, is_think: Callable[[Json], bool]) -> None:
+        self._is_think = is_think
+        self._by_index: dict[int | None, Block] = {}
         self.blocks: list[Block] = []
         #: The message less its content, kept up to date by `message_delta`.
         self.message: Json = {}
         self.delta: Frame | None = None
 
-    def add_whole(self, value: Json) -> Block:
+    def add_whole(self, index: int, value: Json) -> Block:
         """Take in a block that came in one piece, and holds nothing to hide."""
-        block = Block(value, hides=False)
+        block = self._by_index[index] = Block(value, think=False)
         block.closed = True
         self.blocks.append(block)
         return block
+
+    def repeats(self, frame: Frame) -> bool:
+        """Whether the frame only says again what is known. Some gateways send frames twice."""
+        kind, block = frame.kind, self._by_index.get(frame.index)
+        if kind == "content_block_stop":
+            return block is None or block.closed
+        if kind == "content_block_start" and block and not block.closed:
+            start = _table(frame.data, "content_block")
+            return (start.get("type"), start.get("id")) == (block.kind, block.start("id"))
+        return kind == "message_start" and bool(self.message)
 
     def feed(self, frame: Frame) -> Block | None:
         """Take a frame in. Returns the block that it belongs to, if any."""
         kind = frame.kind
         if kind == "content_block_start":
-            if not self.message or frame.index is None or frame.index in self._open:
-                raise BrokenStream("a block starts out of order")
-            start = _table(frame.data, "content_block")
-            if type(start.get("type")) is not str:
-                raise BrokenStream("a content block has no type")
-            block = self._open[frame.index] = Block(start, self._hides)
-            self.blocks.append(block)
-            return block
-        if (known := self._open.get(frame.index)) is not None:
+            return self._start_block(frame)
+        # Like the SDKs, this takes a delta that comes after its block's stop.
+        if (known := self._by_index.get(frame.index)) is not None:
             if kind == sse.DELTA:
                 known.add(frame)
             elif kind == "content_block_stop":
-                del self._open[frame.index]
                 known.closed, known.incomplete = True, bool(frame.data.get("incomplete"))
             return known
         if kind.startswith("content_block_"):
-            raise BrokenStream("an event names a block that is not open")
+            raise BrokenStream("an event names a block that has not started")
         if kind == "message_start":
-            if self.message:
-                raise BrokenStream("the message starts twice")
             message = _table(frame.data, "message")
             self.message = {**message, "usage": _table(message, "usage")}
         elif kind == "message_delta":
             self._update(frame)
         return None
+
+    def _start_block(self, frame: Frame) -> Block:
+        earlier = self._by_index.get(frame.index)
+        if not self.message or frame.index is None or (earlier and not earlier.closed):
+            raise BrokenStream("a block starts out of order")
+        start = _table(frame.data, "content_block")
+        if type(start.get("type")) is not str:
+            raise BrokenStream("a content block has no type")
+        block = self._by_index[frame.index] = Block(start, self._is_think(start))
+        self.blocks.append(block)
+        return block
 
     def _update(self, frame: Frame) -> None:
         if not self.message:
@@ -190,14 +205,6 @@ class Round:
         return block.unfinished() or (last and self.stop_reason == "max_tokens")
 
 
-def is_think(block: Json) -> bool:
-    return (
-        block.get("name") == THINK
-        and block.get("type") in ("tool_use", "incomplete_tool_use")
-        and not block.get("toolset_name")
-    )
-
-
 def delta_of(event: Json) -> Json:
     return _table(event, "delta")
 
@@ -218,13 +225,3 @@ def _table(data: Json, key: str) -> Json:
 
 def _given(fields: Json, but: str = "") -> Json:
     return {key: value for key, value in fields.items() if value is not None and key != but}
-
-
-def _partial_thought(text: str) -> str:
-    """As much of the thought as unfinished JSON holds."""
-    if not (found := _THOUGHT_SO_FAR.match(text)):
-        return "" if '{"thought":"'.startswith("".join(text.split())) else text
-    escaped = re.sub(r"[\x00-\x1f]", lambda char: f"\\u{ord(char[0]):04x}", found[1])
-    thought: str = loads(f'"{escaped}"')
-    # The cut may fall between the two halves of a surrogate pair.
-    return thought[:-1] if "\ud800" <= thought[-1:] <= "\udbff" else thought
