@@ -19,11 +19,11 @@ _SHELL = re.compile(r"(.*/)?(ba|da|z|k|a|fi)?sh")
 _GRACE_SECONDS = 3
 
 
-def check(command: Sequence[str]) -> None:
+def check(command: Sequence[str], name: str) -> None:
     if not any(SLOT in word for word in command):
         raise UserError(
             "end with the command to run, and put {task} where the task goes: "
-            "think-proxy compare --tasks FILE -- python agent.py {task}"
+            f"think-proxy {name} --tasks FILE -- python agent.py {SLOT}"
         )
     if SLOT not in command[0] and not shutil.which(command[0]):
         raise UserError(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import msgspec
 
@@ -16,6 +16,8 @@ from proxy.errors import UserError
 from proxy.evals.arms import Arm
 from proxy.evals.outcome import Result
 from proxy.evals.results import RESULTS_VERSION
+from proxy.evals.setup import change
+from proxy.evals.spending import Spending, unpriced
 from proxy.text import decode
 
 _private = partial(os.open, mode=0o600)
@@ -23,8 +25,13 @@ _LINE_START = b'{"v":%d,"task":' % RESULTS_VERSION
 _ELSEWHERE = "Undo that to resume, or start afresh with another --out."
 
 
+class _Spent(msgspec.Struct):
+    spent: Spending
+    v: Literal[1] = 1
+
+
 @contextmanager
-def opened(path: Path) -> Iterator["Folder"]:
+def opened(path: Path, command: str = "compare") -> Iterator["Folder"]:
     """One process at a time. The lock goes with the process, however that ends."""
     try:
         path.mkdir(0o700, parents=True, exist_ok=True)
@@ -37,7 +44,7 @@ def opened(path: Path) -> Iterator["Folder"]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(
-                f"{path}: another compare is running here. Wait for it, or change --out."
+                f"{path}: another {command} is running here. Wait for it, or change --out."
             ) from None
         yield Folder(path, file)
 
@@ -48,9 +55,7 @@ class Folder:
         self._file = file
         self.results = self._read()
         #: Every token, also those of trials that were cut off and so have no result.
-        self.spent = sum(result.tokens for result in self.results)
-        with suppress(OSError, ValueError):
-            self.spent = max(self.spent, int((path / "tokens-spent.txt").read_bytes()))
+        self.spent = self._read_spent()
 
     def adopt(self, setup: Json, arms: Sequence[Arm]) -> None:
         """Refuse to add trials that would not be comparable with those that count already."""
@@ -58,12 +63,8 @@ class Folder:
         before = self._setup() if counted else setup
         if (self.path / "setup.json").exists() and "command" not in self._setup():
             raise UserError(f"{self.path} has a setup.json that is not compare's. {_ELSEWHERE}")
-        for key, value in setup.items():
-            if before.get(key, value) != value:
-                raise UserError(
-                    f"{self.path} holds trials whose {key} was {json.dumps(before[key])}, "
-                    f"and now it is {json.dumps(value)}. {_ELSEWHERE}"
-                )
+        if changed := change(before, setup):
+            raise UserError(f"{self.path} holds trials whose {changed}. {_ELSEWHERE}")
         versions = {result.arm: result.policy_version for result in counted}
         for arm in arms:
             if (was := versions.get(arm.name, arm.policy_version)) != arm.policy_version:
@@ -74,12 +75,12 @@ class Folder:
                 )
         self.write("setup.json", json.dumps(setup, indent=2).encode())
 
-    def freeze(self, policies: Mapping[str, Path]) -> Path:
+    def freeze(self, policies: Mapping[str, bytes]) -> Path:
         """Copy the policies, so that an edit during the run can't change an arm half-way."""
         folder = self.path / "policies-used"
         folder.mkdir(0o700, exist_ok=True)
         for name, source in policies.items():
-            self.write(f"{folder.name}/{name}.md", source.read_bytes())
+            self.write(f"{folder.name}/{name}.md", source)
         return folder
 
     def add(self, result: Result) -> None:
@@ -87,10 +88,11 @@ class Folder:
         self._file.flush()
         self.results.append(result)
 
-    def spend(self, tokens: int) -> None:
-        self.spent += tokens
+    def spend(self, more: Spending) -> None:
+        self.spent += more
         with suppress(OSError):  # the results still hold nearly all of it
-            self.write("tokens-spent.txt", b"%d\n" % self.spent)
+            self.write("spent.json", msgspec.json.encode(_Spent(self.spent)))
+            self.write("tokens-spent.txt", b"%d\n" % self.spent.tokens)
 
     def create(self, name: str) -> IO[bytes]:
         (self.path / name).parent.mkdir(0o700, exist_ok=True)
@@ -101,6 +103,16 @@ class Folder:
         with self.create(f"{name}.new") as file:
             file.write(data)
         os.replace(self.path / f"{name}.new", self.path / name)
+
+    def _read_spent(self) -> Spending:
+        spent = sum((result.spending for result in self.results), Spending())
+        with suppress(OSError, ValueError):
+            kept = msgspec.json.decode((self.path / "spent.json").read_bytes(), type=_Spent).spent
+            spent = kept if kept.tokens >= spent.tokens else spent
+        with suppress(OSError, ValueError):  # the first release kept only this file
+            if (more := int((self.path / "tokens-spent.txt").read_bytes()) - spent.tokens) > 0:
+                spent += unpriced(more)
+        return spent
 
     def _setup(self) -> Json:
         path = self.path / "setup.json"

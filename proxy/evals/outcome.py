@@ -9,6 +9,7 @@ from msgspec import Struct
 from proxy.core.wire.codec import Json
 from proxy.core.wire.usage import billed
 from proxy.evals.results import RESULTS_VERSION
+from proxy.evals.spending import Spending, unpriced
 
 Outcome = Literal["success", "failure", "upstream_error", "infrastructure_error"]
 
@@ -41,6 +42,12 @@ class Result(Struct, kw_only=True):
     policy_version: str | None = None
     conversation: str = ""
     output: str = ""
+    #: Missing from what the first release wrote.
+    cost: Spending | None = None
+
+    @property
+    def spending(self) -> Spending:
+        return self.cost or unpriced(self.tokens)
 
 
 def usage(turns: Sequence[Json]) -> dict[str, int]:

@@ -11,19 +11,23 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from time import monotonic
 
 from proxy.config import Config
 from proxy.core.policy.routes import DEFAULT, Route
 from proxy.core.wire.codec import Json
 from proxy.engine.events import Listener, TurnEvent
-from proxy.evals import command, outcome
+from proxy.evals import command, outcome, spending
 from proxy.evals.arms import Job
 from proxy.evals.folder import Folder
 from proxy.evals.outcome import Outcome, Result
+from proxy.evals.spending import Spending
+from proxy.prices import Prices
 from proxy.server.listen import listen, url_of
 from proxy.server.serving import running
 from proxy.server.traffic import Traffic
+from proxy.thoughts.entries import TurnEntry
 from proxy.thoughts.listener import turn_line
 
 ROUTE = "compare"
@@ -44,12 +48,23 @@ class Terms:
 
 
 class Runner(Listener):
-    def __init__(self, terms: Terms, folder: Folder, told: Callable[[Result], None]) -> None:
+    """`told` hears of each result, and `listeners` of each thought and turn."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        folder: Folder,
+        told: Callable[[Result], None],
+        listeners: Sequence[Listener] = (),
+    ) -> None:
+        self._listeners = [self, *listeners]
         self._terms = terms
         self._folder = folder
         self._told = told
         self._routes = {DEFAULT: replace(terms.route, think="off", meter=True, models=())}
         self._turns: dict[str, list[Json]] = {}
+        self._costs: dict[str, Spending] = {}
+        self._prices = Prices()
         self._halt = asyncio.Event()
         self._streak = 0
         #: Why the run stopped short, if it did.
@@ -57,11 +72,13 @@ class Runner(Listener):
 
     async def run(self, jobs: Sequence[Job], config: Config, warn: Callable[[str], None]) -> None:
         queue = deque(jobs)
+        self._prices = Prices(config.prices)
+        self._prices.find("claude", datetime.now(UTC))  # the first look-up is slow: not in a turn
         self._check_budget()
         config = replace(config, routes=self._routes, file=None)
         with listen("127.0.0.1", 0) as listener:
             url = url_of(listener)
-            async with running(config, listener, warn, [self]) as proxy:
+            async with running(config, listener, warn, self._listeners) as proxy:
                 count = min(self._terms.parallel, len(queue))
                 workers = (self._work(queue, url, proxy.traffic) for _ in range(count))
                 for error in await asyncio.gather(*workers, return_exceptions=True):
@@ -75,12 +92,20 @@ class Runner(Listener):
 
     def turn(self, event: TurnEvent) -> None:
         line = turn_line(event)
-        self._turns.get(line["conversation"], []).append(line)
-        self._folder.spend(sum(outcome.usage([line]).values()))
+        cost = spending.of_turn(spending.entry(TurnEntry, line), self._prices)
+        if (label := line["conversation"]) in self._turns:
+            self._turns[label].append(line)
+            self._costs[label] += cost
+        self._folder.spend(cost)
         self._check_budget()
 
+    @property
+    def over_budget(self) -> bool:
+        return self._terms.budget is not None and self._folder.spent.tokens >= self._terms.budget
+
     def _check_budget(self) -> None:
-        if (budget := self._terms.budget) and self._folder.spent >= budget:
+        if self.over_budget:
+            budget = self._terms.budget
             self.halt(f"the budget of {budget:,} tokens is spent. Raise --budget to go on.")
 
     async def _work(self, queue: deque[Job], url: str, traffic: Traffic) -> None:
@@ -106,6 +131,7 @@ class Runner(Listener):
         key, arm = secrets.token_hex(6), job.arm
         label = f"{' '.join(job.task.split())[:40]} {arm.name} #{job.trial} {key}"
         turns = self._turns.setdefault(label, [])
+        self._costs[label] = Spending()
         self._routes[key] = replace(
             self._routes[DEFAULT],
             name=ROUTE,
@@ -153,6 +179,7 @@ class Runner(Listener):
             policy_version=arm.policy_version,
             conversation=label,
             output=output,
+            cost=self._costs.pop(label),
         )
 
     async def _wait(self, child: asyncio.subprocess.Process) -> int | None:

@@ -4,8 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from proxy import prices
+from proxy.core.wire.codec import Json
+from proxy.evals import show
 from proxy.evals.outcome import Result
-from proxy.evals.show import grid
+from proxy.evals.report import Report, Trial, score
+from proxy.evals.spending import Spending
+from proxy.prices import Dollars
 from proxy.text import count, one_line
 
 #: Notes that mean that an arm is not what its name says, or that something held it back.
@@ -24,42 +29,98 @@ _TELLING = (
 
 
 @dataclass(frozen=True)
-class Cost:
-    """Totals over the trials that count, failures included, divided by the successes."""
+class ArmCost:
+    """Totals over the trials that count, failures included."""
 
     arm: str
     trials: int
     successes: int
-    thoughts_per_trial: float | None
-    tokens_per_success: float | None
-    output_tokens_per_success: float | None
-    seconds_per_success: float | None
+    thoughts: int
+    output_tokens: int
+    seconds: float
+    spent: Spending
+
+    @property
+    def dollars_per_success(self) -> Dollars | None:
+        return self.spent.dollars / self.successes if self.successes else None
+
+    def figures(self) -> Json:
+        each = self.dollars_per_success
+        return {
+            "arm": self.arm,
+            "trials": self.trials,
+            "successes": self.successes,
+            "thoughts_per_trial": _ratio(self.thoughts, self.trials),
+            "tokens_per_success": _ratio(self.spent.tokens, self.successes),
+            "output_tokens_per_success": _ratio(self.output_tokens, self.successes),
+            "seconds_per_success": _ratio(self.seconds, self.successes),
+            "dollars_per_success": each.exact if each else None,
+            "tokens": self.spent.tokens,
+            "dollars": self.spent.dollars.exact,
+            "thinking_tokens": self.spent.thinking_tokens,
+            "thinking_dollars": self.spent.thinking_dollars.exact,
+        }
+
+    def cells(self) -> dict[str, str]:
+        spent, wins, each = self.spent, self.successes, self.dollars_per_success
+        thinking = "unknown" if spent.thinking_tokens is None else f"{spent.thinking_tokens:,}"
+        return {
+            "": self.arm,
+            "successes": f"{wins} of {self.trials}",
+            "thoughts a trial": _figure(_ratio(self.thoughts, self.trials), 1),
+            "tokens": f"{spent.tokens:,}",
+            "  of them thinking": thinking,
+            "dollars": prices.show(spent.dollars),
+            "  of that thinking": prices.show(spent.thinking_dollars),
+            "tokens a success": _figure(_ratio(spent.tokens, wins), 0),
+            "  of them output": _figure(_ratio(self.output_tokens, wins), 0),
+            "dollars a success": prices.show(each) if each else "-",
+            "seconds a success": _figure(_ratio(self.seconds, wins), 1),
+        }
 
 
-def cost(arm: str, results: Sequence[Result]) -> Cost:
+@dataclass(frozen=True)
+class Findings:
+    report: Report
+    costs: list[ArmCost]
+    warnings: list[str]
+
+    def as_text(self) -> str:
+        columns = [cost.cells() for cost in self.costs]
+        costs = show.grid([[row, *(column[row] for column in columns)] for row in columns[0]])
+        notes = [one_line(f"Warning: {warning}") for warning in self.warnings]
+        parts = [show.as_table(self.report), "\n".join(costs), "\n".join(notes)]
+        return "\n\n".join(filter(None, parts))
+
+    def as_json(self, spent: Spending, **more: object) -> str:
+        return show.as_json(
+            self.report,
+            costs=[cost.figures() for cost in self.costs],
+            warnings=self.warnings,
+            tokens_spent=spent.tokens,
+            dollars_spent=spent.dollars.exact,
+            **more,
+        )
+
+
+def sum_up(arms: Sequence[str], results: Sequence[Result]) -> Findings:
+    ordered = sorted(results, key=lambda result: arms.index(result.arm))
+    report = score(Trial(r.arm, r.task, r.success, str(r.trial)) for r in ordered)
+    costs = [_cost(arm.name, ordered) for arm in report.arms]
+    return Findings(report, costs, [each for arm in arms for each in warnings(arm, ordered)])
+
+
+def _cost(arm: str, results: Sequence[Result]) -> ArmCost:
     counted = [r for r in results if r.arm == arm and r.success is not None]
-    wins = sum(bool(r.success) for r in counted)
-    return Cost(
+    return ArmCost(
         arm,
-        len(counted),
-        wins,
-        _ratio(sum(r.thoughts for r in counted), len(counted)),
-        _ratio(sum(r.tokens for r in counted), wins),
-        _ratio(sum(r.usage.get("output_tokens", 0) for r in counted), wins),
-        _ratio(sum(r.seconds for r in counted), wins),
+        trials=len(counted),
+        successes=sum(bool(r.success) for r in counted),
+        thoughts=sum(r.thoughts for r in counted),
+        output_tokens=sum(r.usage.get("output_tokens", 0) for r in counted),
+        seconds=sum(r.seconds for r in counted),
+        spent=sum((r.spending for r in counted), Spending()),
     )
-
-
-def cost_table(costs: Sequence[Cost]) -> str:
-    rows = [
-        ["", *(c.arm for c in costs)],
-        ["successes", *(f"{c.successes} of {c.trials}" for c in costs)],
-        ["thoughts a trial", *(_figure(c.thoughts_per_trial, 1) for c in costs)],
-        ["tokens a success", *(_figure(c.tokens_per_success, 0) for c in costs)],
-        ["  of them output", *(_figure(c.output_tokens_per_success, 0) for c in costs)],
-        ["seconds a success", *(_figure(c.seconds_per_success, 1) for c in costs)],
-    ]
-    return "\n".join(grid(rows))
 
 
 def telling(result: Result) -> list[str]:

@@ -1,0 +1,58 @@
+"""What trials cost, in tokens and in dollars."""
+
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import msgspec
+
+from proxy.core.wire.codec import Json, dumps
+from proxy.prices import UNKNOWN, Dollars, Prices, show
+from proxy.thoughts.cost import cost_of
+from proxy.thoughts.entries import ThoughtEntry, TurnEntry, Usage
+
+E = TypeVar("E", ThoughtEntry, TurnEntry)
+
+
+class Spending(msgspec.Struct, frozen=True):
+    tokens: int = 0
+    dollars: Dollars = Dollars()
+    #: Hidden rounds and native thinking. None if the upstream did not count the latter.
+    thinking_tokens: int | None = 0
+    thinking_dollars: Dollars = Dollars()
+
+    def __add__(self, other: "Spending") -> "Spending":
+        mine, theirs = self.thinking_tokens, other.thinking_tokens
+        return Spending(
+            self.tokens + other.tokens,
+            self.dollars + other.dollars,
+            None if mine is None or theirs is None else mine + theirs,
+            self.thinking_dollars + other.thinking_dollars,
+        )
+
+    def __str__(self) -> str:
+        dollars = show(self.dollars).replace("unknown", "dollars unknown")
+        return f"{self.tokens:,} tokens ({dollars})"
+
+
+def unpriced(tokens: int) -> Spending:
+    """For tokens that were counted by a release that kept no prices."""
+    return Spending(tokens, UNKNOWN, None, UNKNOWN)
+
+
+def of_turn(turn: TurnEntry, prices: Prices) -> Spending:
+    cost = cost_of(turn, prices)
+    thinking: int | None = _tokens(turn.hidden_usage) + (turn.thinking_tokens or 0)
+    # Without the tool, a thought can only be a native one.
+    if turn.thinking_tokens is None and turn.thoughts and turn.mode != "tool":
+        thinking = None
+    return Spending(_tokens(turn.usage), cost.total, thinking, cost.thinking)
+
+
+def entry(kind: type[E], line: Json) -> E:
+    """A line that is being logged now, as the log's readers will see it."""
+    stamp = {"v": 1, "ts": datetime.now(UTC).isoformat(), "id": line.get("id") or ""}
+    return msgspec.json.decode(dumps(line | stamp), type=kind)
+
+
+def _tokens(usage: Usage | None) -> int:
+    return usage.all_input + usage.output_tokens if usage else 0
