@@ -25,6 +25,14 @@ class CacheWrites(msgspec.Struct, frozen=True):
     ephemeral_1h_input_tokens: int | None = None
 
 
+class OutputDetails(msgspec.Struct, frozen=True):
+    thinking_tokens: int | None = None
+
+
+class ServerToolUse(msgspec.Struct, frozen=True):
+    web_search_requests: int | None = None
+
+
 class RoundUsage(msgspec.Struct, frozen=True):
     """One request's `usage` as the upstream gave it, so any part may be missing."""
 
@@ -33,6 +41,10 @@ class RoundUsage(msgspec.Struct, frozen=True):
     cache_creation_input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation: CacheWrites | None = None
+    output_tokens_details: OutputDetails | None = None
+    server_tool_use: ServerToolUse | None = None
+    #: `fast` has a price of its own.
+    speed: str | None = None
     #: The steps within the request, such as a compaction. A step may name its own `model`.
     iterations: "tuple[RoundUsage, ...] | None" = None
     model: str | None = None
