@@ -59,16 +59,16 @@ class Query:
                 return False
         if (self.since and entry.ts < self.since) or (self.until and entry.ts >= self.until):
             return False
-        text = _searchable(entry).lower() if self.words else ""
+        text = searchable(entry).lower() if self.words else ""
         return all(word in text for word in self.words)
 
     def _may_hold(self, data: bytes) -> bool:
         """A quick look at unparsed lines, which rules most of them out."""
         for spellings in self._name_needles:
-            if not any(needle in data for needle in spellings):
+            if not any(spelling in data for spelling in spellings):
                 return False
         lowered = data.lower() if self.words else b""
-        return all(needle in lowered for needle in self._word_needles)
+        return all(word in lowered for word in self._word_needles)
 
     @cached_property
     def _names(self) -> list[tuple[str, str]]:
@@ -78,15 +78,15 @@ class Query:
     @cached_property
     def _name_needles(self) -> list[list[bytes]]:
         return [
-            [_needle(name), aliases.mark(name).encode()]
+            [needle(name), aliases.mark(name).encode()]
             if key == "conversation"
-            else [_needle(name)]
+            else [needle(name)]
             for key, name in self._names
         ]
 
     @cached_property
     def _word_needles(self) -> list[bytes]:
-        return sorted(map(_needle, self.words), key=len, reverse=True)
+        return sorted(map(needle, self.words), key=len, reverse=True)
 
 
 def said(turn: TurnEntry) -> list[str]:
@@ -108,12 +108,13 @@ def _start(chunk: Chunk) -> datetime | None:
     return first[2].ts if first else None
 
 
-def _needle(text: str) -> bytes:
+def needle(text: str) -> bytes:
     """Bytes that every line holding `text` has, however it was escaped."""
     return max((run[0] for run in _LITERAL.finditer(text)), key=len, default="").encode()
 
 
-def _searchable(entry: Entry) -> str:
+def searchable(entry: Entry) -> str:
+    """The text that a search looks at."""
     parts = [entry.conversation, entry.id]
     if isinstance(entry, ThoughtEntry):
         parts.append(entry.thought)
