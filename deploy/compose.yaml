@@ -41,10 +41,12 @@ services:
   redis:
     image: redis:7-alpine
     # The settings come on standard input, which keeps the password out of Redis's arguments.
+    # Its files keep the text of expired records until they are rewritten, hence the loop.
     command:
       - sh
       - -c
       - |
+        while sleep 3600; do redis-cli bgrewriteaof; redis-cli bgsave schedule; done &
         exec redis-server - <<EOF
         requirepass $$REDISCLI_AUTH
         appendonly yes

@@ -5,14 +5,14 @@ import os
 from argparse import ArgumentParser, Namespace
 from datetime import datetime
 
-from proxy.cli import options
+from proxy.cli import options, process
 from proxy.config import Config
 from proxy.config.schema import SQLITE
 from proxy.core.history import records
 from proxy.core.wire.codec import Json
 from proxy.errors import UserError
 from proxy.store import StoreError, open_store
-from proxy.store.interface import Doomed
+from proxy.store.interface import Doomed, TracesRemain
 from proxy.text import count
 from proxy.thoughts.purge import purge
 from proxy.thoughts.times import parse_moment
@@ -59,7 +59,10 @@ async def _purge_store(config: Config, doomed: Doomed) -> int:
     store = open_store(config)
     try:
         return await store.backend.purge(doomed)
+    except TracesRemain as traces:
+        process.say(str(traces))
+        return traces.deleted
     except StoreError as error:
-        raise UserError(f"the store was not purged: {error}.") from None
+        raise UserError(f"the store was not purged: {error}. Run purge again.") from None
     finally:
         await store.backend.close()

@@ -10,11 +10,27 @@ T = TypeVar("T")
 Doomed = Callable[[bytes, float], bool]
 
 REFRESH_SECONDS = 3600
+#: The most that one look-up of several keys brings into memory.
+MOST_BYTES = 4 << 20
+#: How long a step of purging or expiring may take. No caller waits for these.
+CHORE_SECONDS = 60
 _TIMEOUTS_TO_REST = 3
 
 
 class StoreError(Exception):
     """The message is safe to log: it holds no URL, password or record."""
+
+
+class TooMuch(Exception):
+    """A look-up of several keys passed `MOST_BYTES`. Ask for fewer at a time."""
+
+
+class TracesRemain(Exception):
+    """A purge deleted its records, but is not allowed to clear their text from the disk."""
+
+    def __init__(self, deleted: int, advice: str) -> None:
+        super().__init__(advice)
+        self.deleted = deleted
 
 
 class Backend(Protocol):

@@ -1,26 +1,41 @@
 """The store for replicas. A key is `think-proxy:1:HEX`; a value is `WRITTEN RECORD`."""
 
+import asyncio
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 from redis import asyncio as redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from proxy.errors import UserError
-from proxy.store.interface import Doomed, StoreError, refresh_after
+from proxy.store.interface import (
+    CHORE_SECONDS,
+    MOST_BYTES,
+    Doomed,
+    StoreError,
+    TooMuch,
+    TracesRemain,
+    refresh_after,
+)
 
 _PREFIX = "think-proxy:1:"
 _CONNECTIONS = 32
+_WRITING = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 # ARGV: the lifetime, and the time left below which a use renews it, both in milliseconds.
+# Then, for a look-up, the most bytes to return; for a write, the values.
 _GET = """
-local values = {}
+local values, size = {}, 0
 for i, key in ipairs(KEYS) do
     local value = redis.pcall('GET', key)
     values[i] = type(value) == 'string' and value
+    size = size + (values[i] and #value or 0)
+    if size > tonumber(ARGV[3]) and #KEYS > 1 then
+        return false
+    end
     if values[i] and redis.call('PTTL', key) < tonumber(ARGV[2]) then
         redis.pcall('PEXPIRE', key, ARGV[1])
     end
@@ -58,8 +73,11 @@ class Redis:
         self._times = [max(1, int(lifetime * 1000)), int(renew_below * 1000)]
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        names = [_PREFIX + key.hex() for key in keys]
         with _errors():
-            values = await self._get([_PREFIX + key.hex() for key in keys], self._times)
+            values = await self._get(names, [*self._times, MOST_BYTES])
+        if values is None:
+            raise TooMuch
         pairs = zip(keys, values, strict=True)
         return {key: value.partition(b" ")[2] for key, value in pairs if value}
 
@@ -77,10 +95,41 @@ class Redis:
                 pairs = zip(keys, values, strict=True)
                 if dead := [key for key, value in pairs if value and doomed(*_open(value))]:
                     count += await self._client.delete(*dead)
+            try:
+                await self._rewrite_files()
+            except ResponseError:  # a managed Redis often forbids these commands
+                advice = (
+                    "Redis would not rewrite its files, which may still hold the text. "
+                    "Have its administrator run BGREWRITEAOF and BGSAVE."
+                )
+                raise TracesRemain(count, advice) from None
         return count
 
+    async def _rewrite_files(self) -> None:
+        """The append-only file and the snapshot hold deleted text until they are written anew."""
+        state = await self._when_idle()
+        if state.get("aof_enabled"):
+            await self._client.bgrewriteaof()
+            if (await self._when_idle()).get("aof_last_bgrewrite_status") != "ok":
+                raise StoreError("Redis failed to rewrite its append-only file")
+        # A Redis that keeps nothing on disk must not start now.
+        if state.get("rdb_saves") or (await self._client.config_get("save")).get("save"):
+            await self._client.bgsave()
+            if (await self._when_idle()).get("rdb_last_bgsave_status") != "ok":
+                raise StoreError("Redis failed to rewrite its snapshot")
+
+    async def _when_idle(self) -> dict[str, Any]:
+        """Wait until Redis writes no file. One that it began earlier has the old text."""
+        deadline = time.monotonic() + CHORE_SECONDS
+        while time.monotonic() < deadline:
+            state: dict[str, Any] = await self._client.info("persistence")
+            if not any(state.get(name) for name in _WRITING):
+                return state
+            await asyncio.sleep(0.05)
+        raise StoreError(f"Redis is still rewriting its files after {CHORE_SECONDS} s")
+
     async def sweep(self) -> None:
-        """Redis expires keys by itself."""
+        """Redis expires keys by itself. When it rewrites its files is its operator's choice."""
 
     async def close(self) -> None:
         await self._client.aclose()

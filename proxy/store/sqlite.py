@@ -4,110 +4,48 @@ One thread reads and another writes, so a writer that waits for the lock delays 
 """
 
 import asyncio
-import os
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from proxy.store.interface import Doomed, StoreError, refresh_after
+from proxy.store.interface import (
+    CHORE_SECONDS,
+    MOST_BYTES,
+    Doomed,
+    StoreError,
+    TooMuch,
+    refresh_after,
+)
+from proxy.store.sqlite_file import DatabaseFile, Link, Work
 
 T = TypeVar("T")
-VERSION = 1
 _BATCH = 500
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS records (
-    key BLOB PRIMARY KEY, written REAL NOT NULL, expires REAL NOT NULL, value BLOB NOT NULL
-);
-CREATE INDEX IF NOT EXISTS by_expiry ON records (expires);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-
-
-class _Lane:
-    """A thread with a connection of its own, which is opened again after any failure."""
-
-    def __init__(self, path: Path, timeout: float) -> None:
-        self._path = path
-        self._timeout = timeout
-        self._db: sqlite3.Connection | None = None
-        self._thread = ThreadPoolExecutor(1, "store")
-
-    def run(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
-
-    def soon(self, work: Callable[[sqlite3.Connection], object]) -> None:
-        self._thread.submit(self._run, work)
-
-    async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._disconnect))
-        self._thread.shutdown()
-
-    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        try:
-            return work(self._db or self._connect())
-        except (sqlite3.Error, OSError) as error:
-            self._disconnect()
-            raise StoreError(getattr(error, "strerror", None) or str(error)) from None
-
-    def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        # Only a new file is opened by hand: closing a descriptor drops SQLite's locks on it.
-        with suppress(FileExistsError):
-            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        db = self._db = sqlite3.connect(self._path, timeout=self._timeout)
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version > VERSION:
-            raise sqlite3.Error(f"its format is version {version}, from a later release")
-        if version == 0:
-            self._create(db)
-        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-        return db
-
-    def _create(self, db: sqlite3.Connection) -> None:
-        """Workers race to do this, and the switch to WAL does not wait for a lock by itself."""
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                db.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-        self._db = None
+# Writing a live record again is a use of it. An expired one is as good as gone.
+_PUT = """
+    INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) DO UPDATE SET
+        expires = ?3,
+        written = CASE WHEN expires > ?2 THEN written ELSE ?2 END,
+        value = CASE WHEN expires > ?2 THEN value ELSE ?4 END
+    WHERE expires < ?3 - ?5"""
 
 
 class Sqlite:
     def __init__(self, path: Path, lifetime: float, timeout: float) -> None:
         self._lifetime = lifetime
-        self._reader = _Lane(path, timeout)
-        self._writer = _Lane(path, timeout)
+        self._file = DatabaseFile(path, timeout)
+        self._reader = Link(self._file, writes=False)
+        self._writer = Link(self._file, writes=True)
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         now = time.time()
-
-        def read(db: sqlite3.Connection) -> list[tuple[bytes, float, bytes]]:
-            rows = []
-            for start in range(0, len(keys), _BATCH):
-                batch = keys[start : start + _BATCH]
-                rows += db.execute(
-                    "SELECT key, 0 + expires, CAST(value AS BLOB) FROM records "
-                    f"WHERE key IN (?{',?' * (len(batch) - 1)}) AND +expires > ?",
-                    (*batch, now),
-                ).fetchall()
-            return rows
-
-        rows = await self._reader.run(read)
+        rows = await self._reader.run(partial(_read, keys, now))
+        if not rows:
+            self._report_loss()
+            return {}
         expires = now + self._lifetime
         due = expires - refresh_after(self._lifetime)
         if stale := [(expires, key) for key, old, _ in rows if old < due]:
@@ -118,46 +56,89 @@ class Sqlite:
         now = time.time()
         slack = refresh_after(self._lifetime)
         rows = [(key, now, now + self._lifetime, value, slack) for key, value in records.items()]
-        # Writing a live record again is a use of it. An expired one is as good as gone.
-        statement = """
-            INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) DO UPDATE SET
-                expires = ?3,
-                written = CASE WHEN expires > ?2 THEN written ELSE ?2 END,
-                value = CASE WHEN expires > ?2 THEN value ELSE ?4 END
-            WHERE expires < ?3 - ?5"""
-        await self._writer.run(_change(statement, rows))
+        await self._writer.run(_change(_PUT, rows))
+        self._report_loss()
 
     async def purge(self, doomed: Doomed) -> int:
-        def find(db: sqlite3.Connection) -> list[tuple[bytes]]:
-            rows = db.execute("SELECT key, CAST(value AS BLOB), 0 + written FROM records")
-            return [(key,) for key, value, written in rows if doomed(value, written)]
-
-        keys = await self._reader.run(find)
-        for start in range(0, len(keys), _BATCH):
-            batch = keys[start : start + _BATCH]
-            await self._writer.run(_change("DELETE FROM records WHERE key = ?", batch))
-        # Until this, the write-ahead log still holds the deleted text.
-        checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
-        if await self._writer.run(lambda db: db.execute(checkpoint).fetchone()[0]):
-            raise StoreError("records were deleted, but a reader kept their traces; purge again")
-        return len(keys)
+        count = position = 0
+        # In batches, since a long read would keep the workers from emptying the write-ahead log.
+        while rows := await _chore(self._reader, partial(_batch_after, position)):
+            position = rows[-1][0]
+            if keys := [(key,) for _, key, value, written in rows if doomed(value, written)]:
+                await _chore(self._writer, _change("DELETE FROM records WHERE key = ?", keys))
+                count += len(keys)
+        await self._erase_traces()
+        return count
 
     async def sweep(self) -> None:
         statement = """DELETE FROM records
             WHERE rowid IN (SELECT rowid FROM records WHERE expires <= ? LIMIT ?)"""
-        while await self._writer.run(_change(statement, [(time.time(), _BATCH)])) == _BATCH:
-            pass
+        while await _chore(self._writer, _change(statement, [(time.time(), _BATCH)])) == _BATCH:
+            await asyncio.sleep(0)
+        await self._erase_traces()
 
     async def close(self) -> None:
         await self._reader.close()
         await self._writer.close()
 
+    async def _erase_traces(self) -> None:
+        """Until it is emptied, the write-ahead log holds the text of deleted records."""
+        deadline = time.monotonic() + CHORE_SECONDS
+        while not await _chore(self._writer, partial(_empty_wal, self._file.timeout)):
+            if time.monotonic() > deadline:
+                raise StoreError("records were deleted, but a reader kept their traces")
+            await asyncio.sleep(0.2)
 
-def _change(
-    statement: str, rows: Sequence[tuple[object, ...]]
-) -> Callable[[sqlite3.Connection], int]:
+    def _report_loss(self) -> None:
+        if self._file.lost:
+            self._file.lost = False
+            raise StoreError("the store's file was deleted or replaced; a new one is in use now")
+
+
+async def _chore(link: Link, work: Work[T]) -> T:
+    try:
+        async with asyncio.timeout(CHORE_SECONDS):
+            return await link.run(work)
+    except TimeoutError:
+        raise StoreError(f"no answer within {CHORE_SECONDS} s") from None
+
+
+def _read(
+    keys: list[bytes], now: float, db: sqlite3.Connection
+) -> list[tuple[bytes, float, bytes]]:
+    rows, size = [], 0
+    for start in range(0, len(keys), _BATCH):
+        batch = keys[start : start + _BATCH]
+        query = (
+            "SELECT key, 0 + expires, CAST(value AS BLOB) FROM records "
+            f"WHERE key IN (?{',?' * (len(batch) - 1)}) AND +expires > ?"
+        )
+        with closing(db.execute(query, (*batch, now))) as cursor:
+            for row in cursor:
+                size += len(row[2])
+                if size > MOST_BYTES and len(keys) > 1:
+                    raise TooMuch
+                rows.append(row)
+    return rows
+
+
+def _batch_after(position: int, db: sqlite3.Connection) -> list[tuple[int, bytes, bytes, float]]:
+    query = """SELECT rowid, key, CAST(value AS BLOB), 0 + written FROM records
+        WHERE rowid > ? ORDER BY rowid LIMIT ?"""
+    return db.execute(query, (position, _BATCH)).fetchall()
+
+
+def _change(statement: str, rows: Sequence[tuple[object, ...]]) -> Work[int]:
     def work(db: sqlite3.Connection) -> int:
         with db:
             return db.executemany(statement, rows).rowcount
 
     return work
+
+
+def _empty_wal(timeout: float, db: sqlite3.Connection) -> bool:
+    """False if a reader is in the way. All writers wait meanwhile, so it soon gives up."""
+    db.execute("PRAGMA busy_timeout = 50")
+    (busy, _, _) = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    db.execute(f"PRAGMA busy_timeout = {int(timeout * 1000)}")
+    return not busy

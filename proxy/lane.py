@@ -1,0 +1,92 @@
+"""A thread for calls that may never return, such as writes to a disk that hangs.
+
+Python's own executors don't fit. They join their threads at exit, so one stuck call defeats
+SIGTERM, and handing a call to one costs more than a write to the log does.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    __slots__ = ("_error", "_running", "_value", "_wake", "_work", "done")
+    _value: T
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work: Callable[[], T] | None = work
+        self._error: Exception | None = None
+        self._wake: Callable[[], object] | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+        self.done = False
+
+    def wait(self, seconds: float) -> bool:
+        """Block until the job is done, or for so long. Returns whether it is done."""
+        return self._running.acquire(True, seconds) or self.done
+
+    async def finish(self) -> None:
+        """Wait without blocking. If this is cancelled, a job that has not begun is dropped."""
+        loop, finished = asyncio.get_running_loop(), asyncio.Event()
+        self._wake = lambda: loop.call_soon_threadsafe(finished.set)
+        try:
+            if not self.done:
+                await finished.wait()
+        finally:
+            self._work = self._wake = None
+
+    def result(self) -> T:
+        """What the work returned or raised, once it is done."""
+        if self._error:
+            raise self._error
+        return self._value
+
+    def run(self) -> None:
+        work, self._work = self._work, None
+        try:
+            if work:
+                self._value = work()
+        except Exception as error:
+            self._error = error
+        self.done = True
+        if wake := self._wake:
+            with suppress(RuntimeError):  # the event loop has closed
+                wake()
+        self._running.release()
+
+
+class Lane:
+    """Runs jobs one at a time, in order. The thread starts with the first."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: SimpleQueue[Job[Any] | None] | None = None
+        self._newest: Job[Any] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._newest is not None and not self._newest.done
+
+    def submit(self, work: Callable[[], T]) -> Job[T]:
+        if self._jobs is None:
+            self._jobs = SimpleQueue()
+            threading.Thread(target=_run, args=[self._jobs], name=self._name, daemon=True).start()
+        job = self._newest = Job(work)
+        self._jobs.put(job)
+        return job
+
+    def stop(self) -> None:
+        """The thread ends after the jobs that it has."""
+        if self._jobs is not None:
+            self._jobs.put(None)
+        self._jobs = None
+
+
+def _run(jobs: "SimpleQueue[Job[Any] | None]") -> None:
+    while job := jobs.get():
+        job.run()
