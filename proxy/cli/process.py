@@ -3,24 +3,64 @@
 import asyncio
 import ctypes
 import gc
+import os
 import resource
 import signal
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
 
 from proxy.config import Config
 from proxy.engine.events import Listener
 from proxy.errors import UserError
-from proxy.text import printable
+from proxy.outlet import Outlet
+from proxy.text import count, printable
+
+if TYPE_CHECKING:
+    from proxy.telemetry.metrics import Metrics
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_EXIT_SECONDS = 7
 
 
 def say(message: str) -> None:
     with suppress(OSError):  # standard error may be on the disk that is full
         print(f"think-proxy: {printable(message)}", file=sys.stderr, flush=True)
+
+
+class _Warner:
+    """Standard error for a process that serves. A pipe that nobody reads must not stop it."""
+
+    def __init__(self) -> None:
+        self._outlet = Outlet("stderr", self._write, 1 << 20)
+        self._lost = 0
+
+    def warn(self, message: str) -> None:
+        self._lost += self._outlet.take_lost()
+        text = f"think-proxy: {printable(message)}\n"
+        if self._lost:
+            text = f"think-proxy: standard error lost {count(self._lost, 'message')}.\n{text}"
+        try:
+            self._outlet.write(text.encode(errors="replace"))
+            self._lost = 0
+        except OSError:
+            self._lost += 1
+
+    @staticmethod
+    def _write(data: bytes) -> None:
+        """Not through `sys.stderr`, whose lock a stuck thread would still hold at exit."""
+        while data:
+            data = data[os.write(2, data) :]
+
+
+_WARNER = _Warner()
+
+
+def warn(message: str) -> None:
+    """Like `say`, but it never blocks for long."""
+    _WARNER.warn(message)
 
 
 def make_state_dir(config: Config) -> None:
@@ -58,19 +98,25 @@ def on_stop(hurry: Callable[[], None]) -> asyncio.Event:
     return stop
 
 
+def exit_soon() -> None:
+    """Call once the turns have ended. If tidying up then hangs on a disk, SIGALRM ends it."""
+    signal.alarm(_EXIT_SECONDS)
+
+
 async def start_admin(
     stack: AsyncExitStack,
     config: Config,
     bound: socket.socket,
     proxy_url: str | None = None,
     current: Callable[[], Config] | None = None,
+    metrics: "Metrics | None" = None,
 ) -> list[Listener]:
     """Returns the listeners that feed it. `current` gives the config after any reload."""
     from proxy.admin.app import running
     from proxy.admin.served import Served
     from proxy.telemetry.metrics import Metrics
 
-    metrics = Metrics()
+    metrics = metrics or Metrics()
     served = Served(proxy_url, current or (lambda: config))
     admin = running(bound, config.state_dir, metrics, config.admin_token, served)
     await stack.enter_async_context(admin)

@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     config = options.load(args)
-    settings = Settings(config, process.say)
+    settings = Settings(config, process.warn)
     process.make_state_dir(config)
     bound = listen(config.host, config.port)
     _refuse_loop(config, bound)
@@ -54,12 +54,13 @@ async def _serve(
             listeners = await process.start_admin(
                 stack, settings.config, admin, url_of(bound), lambda: settings.config
             )
-        proxy = await stack.enter_async_context(running(settings, bound, process.say, listeners))
+        proxy = await stack.enter_async_context(running(settings, bound, process.warn, listeners))
         stop = process.on_stop(proxy.traffic.abort_all)
         process.tune()
         print(banner, flush=True)
         await stop.wait()
         await proxy.traffic.drain(settings.config.grace_seconds)
+        process.exit_soon()
 
 
 def _admin_listener(config: Config) -> socket.socket:

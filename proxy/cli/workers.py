@@ -6,7 +6,6 @@ import os
 import secrets
 import signal
 import socket
-import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from multiprocessing.process import BaseProcess
@@ -19,6 +18,7 @@ from proxy.errors import UserError
 from proxy.server.listen import url_of
 from proxy.server.serving import running
 from proxy.server.settings import Settings
+from proxy.telemetry.metrics import Metrics, WorkerMetrics, channel
 
 _SPAWN = multiprocessing.get_context("spawn")
 
@@ -27,10 +27,13 @@ def supervise(
     settings: Settings, bound: socket.socket, admin: socket.socket | None, banner: str
 ) -> int:
     instance, ready = secrets.token_hex(6), _SPAWN.Semaphore(0)
+    inbox, outbox = channel()
+    metrics = Metrics(inbox)
 
     def start() -> BaseProcess:
         """A new worker gets the last good settings."""
-        worker = _SPAWN.Process(target=_work, args=(settings, bound, instance, ready, os.getpid()))
+        arguments = (settings, bound, instance, ready, outbox, os.getpid())
+        worker = _SPAWN.Process(target=_work, args=arguments)
         worker.start()
         return worker
 
@@ -38,18 +41,21 @@ def supervise(
         async with AsyncExitStack() as stack:
             if admin:
                 await process.start_admin(
-                    stack, settings.config, admin, url_of(bound), lambda: settings.config
+                    stack, settings.config, admin, url_of(bound), lambda: settings.config, metrics
                 )
-            await _keep_alive(settings, start, ready, banner)
+            await _keep_alive(settings, start, ready, metrics, banner)
+            process.exit_soon()
 
-    with tempfile.TemporaryDirectory(prefix="think-proxy-metrics-") as folder:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        asyncio.run(run())
+    asyncio.run(run())
     return 0
 
 
 async def _keep_alive(
-    settings: Settings, start: Callable[[], BaseProcess], ready: Semaphore, banner: str
+    settings: Settings,
+    start: Callable[[], BaseProcess],
+    ready: Semaphore,
+    metrics: Metrics,
+    banner: str,
 ) -> None:
     """A worker that cannot start ends the whole, so that whatever runs the proxy sees it."""
     workers: list[BaseProcess] = []
@@ -57,8 +63,9 @@ async def _keep_alive(
     try:
         while not stop.is_set():
             settings.refresh_all()
+            metrics.receive()
             for worker in [worker for worker in workers if not worker.is_alive()]:
-                process.say(f"a worker ended with status {worker.exitcode}; starting another.")
+                process.warn(f"a worker ended with status {worker.exitcode}; starting another.")
                 workers.remove(worker)
             new = [start() for _ in range(settings.config.workers - len(workers))]
             workers += new
@@ -81,22 +88,33 @@ async def _keep_alive(
 
 
 def _work(
-    settings: Settings, bound: socket.socket, instance: str, ready: Semaphore, parent: int
+    settings: Settings,
+    bound: socket.socket,
+    instance: str,
+    ready: Semaphore,
+    outbox: socket.socket,
+    parent: int,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until there is something to stop
+    metrics, orphaned = WorkerMetrics(outbox), asyncio.Event()
+    listeners = [metrics] if settings.config.admin else []
+
+    async def watch_parent(stop: asyncio.Event) -> None:
+        while os.getppid() == parent:
+            metrics.send()
+            await asyncio.sleep(0.05)
+        orphaned.set()
+        stop.set()
 
     async def serve() -> None:
-        listeners = []
-        if settings.config.admin:
-            from proxy.telemetry.metrics import Metrics
-
-            listeners = [Metrics()]
-        async with running(settings, bound, process.say, listeners, instance) as proxy:
+        async with running(settings, bound, process.warn, listeners, instance, orphaned) as proxy:
             stop = process.on_stop(proxy.traffic.abort_all)
             process.tune()
             ready.release()
-            while not stop.is_set() and os.getppid() == parent:
-                await asyncio.sleep(0.05)
+            watching = asyncio.create_task(watch_parent(stop))
+            await stop.wait()
             await proxy.traffic.drain(settings.config.grace_seconds)
+            watching.cancel()
+            process.exit_soon()
 
     uvloop.run(serve())

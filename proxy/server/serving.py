@@ -5,7 +5,7 @@ import random
 import secrets
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
@@ -20,6 +20,7 @@ from proxy.server.traffic import Traffic
 from proxy.server.upstream import Upstreams
 from proxy.store import StoreError, open_store
 from proxy.telemetry.warnings import Warnings
+from proxy.text import count
 from proxy.thoughts.listener import LogListener
 
 _TIDY_SECONDS = 3600
@@ -52,7 +53,10 @@ async def running(
     proxy = Proxy(services)
     server = Server(proxy.handle, lambda: settings.config.idle_seconds, handler_cancellation=True)
     runner = web.ServerRunner(server, shutdown_timeout=1)
-    chores = [asyncio.create_task(proxy.traffic.watch()), asyncio.create_task(_tidy(services, log))]
+    chores = [
+        asyncio.create_task(chore)
+        for chore in (proxy.traffic.watch(), _tidy(services, log), _watch_log(services, log))
+    ]
     try:
         await runner.setup()
         site = web.SockSite(runner, bound, backlog=4096)
@@ -68,7 +72,8 @@ async def running(
         await services.upstreams.close()
         await store.backend.close()
         services.listeners.flush()
-        log.file.close()
+        if lost := log.file.close():
+            warn(f"the log is blocked or failing: {count(lost, 'line')} could not be written.")
 
 
 async def _give_way(orphaned: asyncio.Event, site: web.SockSite, server: Server) -> None:
@@ -80,12 +85,23 @@ async def _give_way(orphaned: asyncio.Event, site: web.SockSite, server: Server)
         await asyncio.sleep(0.05)
 
 
+async def _watch_log(services: Services, log: LogListener) -> None:
+    """Report on the lines that no turn waits for any more."""
+    while True:
+        await asyncio.sleep(1)
+        if lost := log.file.take_lost():
+            message = f"the log lost {count(lost, 'line')} that had waited for the disk."
+            services.listeners.fault(FaultEvent("log_write", message))
+        if waiting := log.file.waiting():
+            message = f"the log is blocked or slow, with {count(waiting, 'line')} in memory."
+            services.listeners.fault(FaultEvent("log_write", message))
+
+
 async def _tidy(services: Services, log: LogListener) -> None:
     """Delete what has expired: soon after the start, then every hour."""
     await asyncio.sleep(random.uniform(5, 15))
     while True:
-        with suppress(OSError):
-            log.file.prune()
+        log.file.prune()
         try:
             await services.store.backend.sweep()
         except StoreError as error:

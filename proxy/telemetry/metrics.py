@@ -1,86 +1,159 @@
 """Prometheus metrics. Labels hold only names from the config, never a caller's text.
 
-With several workers, `PROMETHEUS_MULTIPROC_DIR` must be set before this module is imported.
+Counts are plain numbers in memory, so counting touches no file and can't fail a turn. Workers send
+theirs to the process that serves `/metrics`.
 """
 
-import os
+import socket
+import threading
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, islice
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
+import orjson
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
-from proxy.core.turn.summary import Summary
 from proxy.engine.events import FaultEvent, Listener, TurnEvent
 
-_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
-#: The counters with a route and a mode, in the order of `_counts`.
-_COUNTED = {
-    "turns": "Requests to /v1/messages",
-    "rounds": "Upstream calls",
-    "hidden_rounds": "Upstream calls that only thought",
-    "thoughts": "Thoughts",
-    "restored_rounds": "Earlier rounds put back into a history",
-    "refusals": "Refusals relayed",
+#: A series is its metric's name, followed by the values of its labels.
+Counts = defaultdict[tuple[str, ...], float]
+
+_PREFIX = "think_proxy_"
+_BY_MODE = ("route", "mode")
+_COUNTERS = {
+    "turns": ("Requests to /v1/messages", _BY_MODE),
+    "rounds": ("Upstream calls", _BY_MODE),
+    "hidden_rounds": ("Upstream calls that only thought", _BY_MODE),
+    "thoughts": ("Thoughts", _BY_MODE),
+    "restored_rounds": ("Earlier rounds put back into a history", _BY_MODE),
+    "refusals": ("Refusals relayed", _BY_MODE),
+    "hidden_tokens": ("Billed for hidden rounds", ("route", "kind")),
+    "checkpoints": ("Turns whose calls were held for a second look", ("route", "outcome")),
+    "errors": ("Turns that ended in an error", ("route", "status")),
+    "notes": ("Things skipped or dropped", ("route", "code")),
+    "faults": ("Failures of the store, log or proxy", ("kind",)),
 }
+_FAULTS = ("store_read", "store_write", "log_write", "internal")
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
+_BUCKETS = [str(floatToGoString(bound)) for bound in _SECONDS]  # type: ignore[no-untyped-call]
+#: The upstream may report any number of tokens, but a float must hold it.
+_MOST_TOKENS = 2**53
+_SERIES_IN_A_MESSAGE = 32
+_BUFFER_BYTES = 1 << 20
 
 
-def _counts(summary: Summary) -> tuple[int, ...]:
-    refusals = 1 if summary.refusal else 0
-    return (
-        1,
-        len(summary.rounds),
-        summary.hidden_rounds,
-        summary.thoughts,
-        summary.restored,
-        refusals,
-    )
-
-
-class Metrics(Listener):
+class _Counter(Listener):
     def __init__(self) -> None:
-        self._registry = CollectorRegistry()
-        self._counted = [self._counter(*each, "route", "mode") for each in _COUNTED.items()]
-        self._tokens = self._counter("hidden_tokens", "Billed for hidden rounds", "route", "kind")
-        self._errors = self._counter("errors", "Turns that ended in an error", "route", "status")
-        self._notes = self._counter("notes", "Things skipped or dropped", "route", "code")
-        self._faults = self._counter("faults", "Failures of the store, log or proxy", "kind")
-        for kind in ("store_read", "store_write", "log_write", "internal"):
-            self._faults.labels(kind)
-        self._added = Histogram(
-            "think_proxy_added_latency_seconds",
-            "A turn's time outside its rounds",
-            ("route", "mode"),
-            registry=self._registry,
-            buckets=_SECONDS,
-        )
-        self._series: dict[tuple[str, str], tuple[Histogram, list[Counter]]] = {}
+        self._counts: Counts = defaultdict(float)
 
     def turn(self, event: TurnEvent) -> None:
-        summary, route = event.summary, event.about.route or ""
-        labels = (route, summary.mode)
-        if labels not in self._series:  # `labels()` costs more than counting does
-            counted = [each.labels(*labels) for each in self._counted]
-            self._series[labels] = self._added.labels(*labels), counted
-        added, counted = self._series[labels]
-        added.observe(event.added_ms / 1000)
-        for counter, value in zip(counted, _counts(summary), strict=True):
-            if value:
-                counter.inc(value)
-        if summary.hidden_rounds and summary.hidden_usage:
-            for kind, count in summary.hidden_usage.items():
-                self._tokens.labels(route, kind.removesuffix("_tokens")).inc(max(0, count))
+        counts, summary = self._counts, event.summary
+        route, mode = event.about.route or "", summary.mode
+        seconds = event.added_ms / 1000
+        counts["added_seconds", route, mode] += seconds
+        counts["added_bucket", route, mode, _BUCKETS[bisect_left(_SECONDS, seconds)]] += 1
+        counts["turns", route, mode] += 1
+        counts["rounds", route, mode] += len(summary.rounds)
+        if summary.thoughts:
+            counts["thoughts", route, mode] += summary.thoughts
+        if summary.restored:
+            counts["restored_rounds", route, mode] += summary.restored
+        if summary.refusal:
+            counts["refusals", route, mode] += 1
+        if summary.hidden_rounds:
+            counts["hidden_rounds", route, mode] += summary.hidden_rounds
+            for kind, tokens in (summary.hidden_usage or {}).items():
+                tokens = min(max(0, tokens), _MOST_TOKENS)
+                counts["hidden_tokens", route, kind.removesuffix("_tokens")] += tokens
+        if summary.checkpoint:
+            counts["checkpoints", route, summary.checkpoint.outcome or "unfinished"] += 1
         if event.error:
-            self._errors.labels(route, event.error.status).inc()
+            counts["errors", route, str(event.error.status)] += 1
         for note in event.notes:
-            self._notes.labels(route, note.partition(":")[0]).inc()
+            counts["notes", route, note.partition(":")[0]] += 1
 
     def fault(self, event: FaultEvent) -> None:
-        self._faults.labels(event.kind).inc()
+        self._counts["faults", event.kind] += 1
+
+
+class Metrics(_Counter, Collector):
+    """Counts this process's turns, or those of the workers that send to `inbox`."""
+
+    def __init__(self, inbox: socket.socket | None = None) -> None:
+        super().__init__()
+        self._inbox = inbox
+        self._receiving = threading.Lock()  # `render` runs in a thread
+
+    def receive(self) -> None:
+        """Add up what the workers have sent."""
+        with self._receiving, suppress(BlockingIOError):
+            while self._inbox:
+                for series, count in orjson.loads(self._inbox.recv(1 << 16)):
+                    self._counts[tuple(series)] += count
 
     def render(self) -> bytes:
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-            return generate_latest(self._registry)
-        registry = CollectorRegistry()
-        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return generate_latest(registry)
+        self.receive()
+        return generate_latest(self)
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(f"think_proxy_{name}", text, labels, registry=self._registry)
+    def collect(self) -> Iterator[Metric]:
+        counts = self._counts.copy()
+        # A series that is there from the start, as 0, lets an alert see its first rise.
+        modes = [series[1:] for series in counts if series[0] == "turns"]
+        for kind in _FAULTS:
+            counts.setdefault(("faults", kind), 0)
+        for name, (text, labels) in _COUNTERS.items():
+            if labels == _BY_MODE:
+                for values in modes:
+                    counts.setdefault((name, *values), 0)
+            family = CounterMetricFamily(_PREFIX + name, text, labels=labels)
+            for series, count in counts.items():
+                if series[0] == name:
+                    family.add_metric(series[1:], count)
+            yield family
+        added = HistogramMetricFamily(
+            _PREFIX + "added_latency_seconds", "A turn's time outside its rounds", labels=_BY_MODE
+        )
+        for values in modes:
+            totals = accumulate(counts["added_bucket", *values, bound] for bound in _BUCKETS)
+            buckets = list(zip(_BUCKETS, totals, strict=True))
+            added.add_metric(values, buckets, counts["added_seconds", *values])
+        yield added
+
+
+class WorkerMetrics(_Counter):
+    """Sends each count at once, so that it outlives the worker."""
+
+    def __init__(self, outbox: socket.socket) -> None:
+        super().__init__()
+        self._outbox = outbox
+        outbox.setblocking(False)
+
+    def turn(self, event: TurnEvent) -> None:
+        super().turn(event)
+        self.send()
+
+    def fault(self, event: FaultEvent) -> None:
+        super().fault(event)
+        self.send()
+
+    def send(self) -> None:
+        """What the socket can't take now stays here, to go with the next call."""
+        with suppress(OSError):
+            while batch := list(islice(self._counts.items(), _SERIES_IN_A_MESSAGE)):
+                self._outbox.send(orjson.dumps(batch))
+                for series, _ in batch:
+                    del self._counts[series]
+
+
+def channel() -> tuple[socket.socket, socket.socket]:
+    """An inbox, and the outbox that all workers share. Datagrams arrive whole and never mix."""
+    inbox, outbox = socket.socketpair(type=socket.SOCK_DGRAM)
+    inbox.setblocking(False)
+    inbox.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+    outbox.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+    return inbox, outbox
