@@ -15,6 +15,9 @@ _PACKAGE = Path(__file__).parents[1]
 BUNDLED = (
     _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
 )
+#: Where new policies go if no folder is set. It is never read unasked, because the prompts that
+#: go upstream must not depend on the directory in which the proxy was started.
+DEFAULT_FOLDER = Path("policies")
 NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 Stamp = tuple[int, int, int] | None
@@ -55,6 +58,15 @@ def _files(folder: Path) -> dict[str, Path]:
     }
 
 
+def overlooked() -> list[str]:
+    """The names of the policies in the default folder, for telling a user who has set none."""
+    try:
+        # In a clone of this project, that folder holds the bundled ones.
+        return [] if DEFAULT_FOLDER.samefile(BUNDLED) else list(_files(DEFAULT_FOLDER))
+    except (OSError, UserError):
+        return []
+
+
 class Policies:
     """The bundled policies and a user's folder, which wins. Edits apply from the next `get`.
 
@@ -85,6 +97,11 @@ class Policies:
         if name == BARE.name:
             return BARE
         if (path := self.paths().get(name)) is None:
+            if not self.folder and name in overlooked():
+                raise UnknownPolicy(
+                    f"the policy {name!r} is in ./{DEFAULT_FOLDER}, which is not in use. "
+                    f"Add --policies {DEFAULT_FOLDER}."
+                )
             valid = choices(name[:80], [*self._paths, BARE.name])
             hint = "" if self.folder else " For your own, name their folder with --policies."
             raise UnknownPolicy(f"there is no policy {name[:80]!r}. {valid}{hint}")

@@ -8,11 +8,10 @@ from anthropic.types import Message
 from proxy.config import Config
 from proxy.core.policy import routes
 from proxy.core.wire.codec import Json
+from proxy.core.wire.errors import ApiError
+from proxy.drafting import MAX_TOKENS
 from proxy.drafting.client import connect
 from proxy.errors import UserError
-
-#: Room for a policy, and for the thinking that newer models do first.
-MAX_TOKENS = 16000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +36,14 @@ class Refused(NoAnswer):
 class Author:
     """The model that writes for the user. Making one checks the route and the key, for free."""
 
-    def __init__(self, config: Config, model: str) -> None:
+    def __init__(self, config: Config, model: str, route: str = "") -> None:
+        """With no `route` named, the model picks it, as for a request."""
         self.model = model
-        self.route = routes.for_model(config.routes, model)
+        try:
+            named = routes.named(config.routes, route) if route else None
+        except ApiError as error:
+            raise UserError(f"--route: {error}") from None
+        self.route = named or routes.for_model(config.routes, model)
         self._client = connect(self.route)
 
     def ask(self, prompt: str, *, system: str = "", max_tokens: int = MAX_TOKENS) -> Answer:

@@ -14,6 +14,10 @@ from proxy.errors import UserError
 _CLOUD_HOST = re.compile(r"\.(amazonaws\.com(\.cn)?|api\.aws|googleapis\.com|azure\.(com|us))\.?$")
 
 
+class NoKey(UserError):
+    pass
+
+
 def connect(route: Route) -> anthropic.Anthropic:
     """Sends nothing yet. Raises `UserError` if the route lacks a key or can't be used."""
     _refuse_clouds(route)
@@ -55,7 +59,7 @@ def _users_key(route: Route) -> str:
     names = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     key = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
     if not key:
-        raise UserError(
+        raise NoKey(
             f"there is no key for {route.upstream}. Set ANTHROPIC_API_KEY, to any word if that "
             "server needs none."
         )

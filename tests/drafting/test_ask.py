@@ -1,5 +1,4 @@
 import asyncio
-import os
 import socket
 import ssl
 
@@ -14,14 +13,6 @@ from tests.support.replies import Raw, error, reply, stream_of, thinking
 from tests.support.upstream import Upstream
 
 MODEL = "claude-sonnet-4-5"
-
-
-@pytest.fixture(autouse=True)
-def only_a_dummy_key(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("ANTHROPIC_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
 
 
 def author(url, **settings):
