@@ -7,6 +7,10 @@ the real name. The store keeps the real name, and commands take either.
 import re
 from hashlib import sha256
 
+from proxy.core.history import records
+from proxy.core.wire.codec import loads_or_none
+
+_NAME_IN_RECORD = re.compile(rb'\{"conversation":("(?:[^"\\]++|\\.)*+")')
 _MARK = re.compile(r"~[0-9a-f]{16}\Z")
 
 
@@ -23,6 +27,15 @@ def mark(name: str) -> str:
 def same(one: str, other: str) -> bool:
     """Whether two names, each real or an alias, are of one conversation."""
     return one == other or (("~" in one or "~" in other) and mark(one) == mark(other))
+
+
+def owns(name: str, record: bytes) -> bool:
+    """Whether a record in the store is of the conversation with this real name or alias."""
+    if records.belongs_to(record, name):
+        return True
+    found = _NAME_IN_RECORD.match(record) if "~" in name else None
+    stored = loads_or_none(found[1]) if found else None
+    return isinstance(stored, str) and same(stored, name)
 
 
 def _digest(name: str) -> str:

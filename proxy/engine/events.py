@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from proxy.core.turn.content import Content
 from proxy.core.turn.summary import Summary
 
 
@@ -14,6 +15,8 @@ class About:
     route: str | None = None
     policy: str = "none"
     model: str | None = None
+    #: The caller or the route named the conversation. If not, its name is a digest.
+    named: bool = True
     #: Who serves the model, by OpenTelemetry's names, such as `aws.bedrock` or `gcp.vertex_ai`.
     provider: str = "anthropic"
     #: The caller's `traceparent` and `tracestate` headers.
@@ -46,6 +49,7 @@ class ThoughtEvent:
     #: None with `log_thoughts = false`.
     text: str | None
     truncated: bool
+    content_follows: bool = False
 
 
 @dataclass(slots=True)
@@ -56,10 +60,22 @@ class TurnEvent:
     trips: list[Trip]
     error: TurnError | None
     notes: list[str]
+    #: By `time.monotonic`.
+    began: float
     total_ms: float
     #: The time spent in hidden rounds, and the time spent outside any round.
     hidden_ms: float
     added_ms: float
+    #: None without `log_content`.
+    content: Content | None = None
+    #: The listener that exports traces comes first, and sets this for the others.
+    trace_id: str | None = None
+
+    @property
+    def uneventful(self) -> bool:
+        """Nothing was read and nothing went wrong."""
+        unread = self.summary.usage is None and self.summary.stop_reason is None
+        return unread and not self.error and not self.notes
 
 
 @dataclass(slots=True)
@@ -70,6 +86,9 @@ class FaultEvent:
     message: str
 
 
+Event = ThoughtEvent | TurnEvent | FaultEvent
+
+
 class ListenerError(Exception):
     """A listener lost an event. The turn goes on, with the fault's message as a note."""
 
@@ -78,7 +97,7 @@ class ListenerError(Exception):
 
 
 class Listener:
-    """The log and the metrics are listeners. Override what you need, and never wait in it."""
+    """The log, metrics and traces are listeners. Override what you need; never wait in it."""
 
     def thought(self, event: ThoughtEvent) -> None:
         pass
@@ -88,3 +107,6 @@ class Listener:
 
     def fault(self, event: FaultEvent) -> None:
         pass
+
+    def close(self) -> None:
+        """The proxy is stopping, and no more events will come. This one may wait a moment."""

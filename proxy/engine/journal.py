@@ -1,16 +1,19 @@
 """The running account of one request, which it turns into events for the listeners."""
 
+from dataclasses import replace
 from time import monotonic
 
 from proxy.config import Config
 from proxy.core.history.plan import Plan
+from proxy.core.turn import content
 from proxy.core.turn.events import Thought
 from proxy.core.turn.summary import Summary
 from proxy.core.wire.failures import Failure
 from proxy.engine.events import About, FaultEvent, ThoughtEvent, Trip, TurnError, TurnEvent
 from proxy.engine.listeners import Listeners
+from proxy.engine.outlet import SHORTEST_SECRET as SHORTEST_SECRET
+from proxy.engine.outlet import Outlet
 
-SHORTEST_SECRET = 8  # anything shorter is a stand-in, and would match ordinary words
 _UNREAD = Summary()
 
 
@@ -18,7 +21,6 @@ class Journal:
     """`secrets` are the request's credentials, which no listener may see."""
 
     def __init__(self, listeners: Listeners, config: Config, secrets: list[str]) -> None:
-        self._listeners = listeners
         self._began = monotonic()
         self._trips: list[Trip] = []
         self._owes_turn = False
@@ -28,6 +30,9 @@ class Journal:
         self.mode = "off"
         self.notes: list[str] = []
         self.summary = _UNREAD
+        #: What is new in the turn, with `log_content`.
+        self.content: content.Content | None = None
+        self._outlet = Outlet(listeners, config, secrets, self.notes)
 
     def begin_turn(self) -> None:
         """This request is a turn, so the listeners will hear how it ends."""
@@ -36,9 +41,25 @@ class Journal:
     def planned(self, plan: Plan) -> None:
         self.mode = plan.injection.mode
         self.about.conversation = plan.conversation
+        self.about.named = bool(plan.options.label)
         self.about.policy = plan.injection.policy
         for text in plan.notes:
             self.note(text)
+        if self.content:
+            content.name_results(self.content, plan.tool_results)
+
+    def summarised(self, summary: Summary, partly_sent: bool) -> None:
+        """Keep the summary, and of the blocks in it only what the config says to log."""
+        if self.content and (summary.finished or partly_sent):
+            self.content.output = content.of_reply(summary.raw_rounds, summary.finished)
+        summary.raw_rounds = ()
+        if checkpoint := summary.checkpoint:
+            held, then = (
+                [content.call_part(call, self.config.log_content) for call in calls]
+                for calls in (checkpoint.held, checkpoint.then)
+            )
+            summary.checkpoint = replace(checkpoint, held=held, then=then)
+        self.summary = summary
 
     def start_trip(self) -> Trip:
         self._trips.append(trip := Trip(monotonic()))
@@ -50,13 +71,16 @@ class Journal:
 
     def fault(self, kind: str, note: str) -> None:
         self.note(note)
-        self._listeners.fault(FaultEvent(kind, note))
+        self._outlet.send(FaultEvent(kind, note))
 
     def thought(self, thought: Thought) -> None:
-        text = self.clean(thought.text) if self.config.log_thoughts else None
-        event = ThoughtEvent(self.about, thought.round, thought.source, text, thought.truncated)
-        for lost in self._listeners.thought(event):
-            self.note(lost)
+        text = thought.text if self.config.log_thoughts else None
+        follows = self.content is not None
+        self._outlet.send(
+            ThoughtEvent(
+                self.about, thought.round, thought.source, text, thought.truncated, follows
+            )
+        )
 
     def end(self, failure: Failure | None) -> None:
         """Tell the listeners how the turn ended. Only the first call does."""
@@ -73,29 +97,25 @@ class Journal:
             self.about,
             self.summary,
             self._trips,
-            self._error(failure) if failure else None,
+            _error(failure) if failure else None,
             self.notes,
+            began=self._began,
             total_ms=round(total, 2),
             hidden_ms=round(hidden, 2),
             added_ms=round(max(0, total - in_rounds), 2),
+            content=self.content,
         )
-        for lost in self._listeners.turn(event):
-            self.note(lost)
+        self._outlet.send(event)
+
+    async def delivered(self) -> None:
+        """With `redact`, the listeners hear of an event a moment later. Wait for that."""
+        await self._outlet.wait()
 
     def scrub(self, text: str) -> str:
-        for secret in self.secrets:
-            if len(secret) >= SHORTEST_SECRET:
-                text = text.replace(secret, "[credential]")
-        return text
+        """The text without the request's credentials."""
+        return self._outlet.scrub(text)
 
-    def clean(self, text: str) -> str:
-        """The text without credentials, and without whatever the config redacts."""
-        text = self.scrub(text)
-        for pattern in self.config.redact:
-            text = pattern.sub(lambda found: "[redacted]" if found[0] else "", text)
-        return text
 
-    def _error(self, failure: Failure) -> TurnError:
-        error = failure.error()
-        kind, message = self.clean(str(error["type"])), self.clean(str(error["message"]))
-        return TurnError(failure.status, kind[:80], message[:1000])
+def _error(failure: Failure) -> TurnError:
+    error = failure.error()
+    return TurnError(failure.status, str(error["type"]), str(error["message"]))

@@ -1,55 +1,82 @@
-"""Hand each event to every listener."""
+"""Hand each event to every listener. Whatever a listener does, the turn goes on."""
 
 import asyncio
-from collections.abc import Sequence
+import traceback
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 
-from proxy.engine.events import FaultEvent, Listener, ListenerError, ThoughtEvent, TurnEvent
+from proxy.engine.events import Event, FaultEvent, Listener, ListenerError, ThoughtEvent, TurnEvent
+from proxy.engine.redactor import Redactor
 
 _BATCH_SECONDS = 0.05
+_CLOSING_SECONDS = 2
 
 
 class Listeners:
-    """`thought` and `turn` return a note for each listener that lost the event."""
-
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
         self._batch: list[TurnEvent] | None = None
+        self._pending: set[asyncio.Task[None]] = set()
+        self.redactor = Redactor()
 
-    def thought(self, event: ThoughtEvent) -> list[str]:
-        lost = []
-        for listener in self._listeners:
-            try:
-                listener.thought(event)
-            except ListenerError as error:
-                self.fault(error.fault)
-                lost.append(error.fault.message)
-        return lost
-
-    def turn(self, event: TurnEvent) -> list[str]:
-        if event.summary.usage is None and not event.error and not event.notes:
-            # Nothing was read and nothing went wrong. A burst of such turns costs less in a batch.
+    def tell(self, event: Event) -> list[str]:
+        """Returns a note for each listener that lost the event."""
+        if isinstance(event, FaultEvent):
+            self.fault(event)
+            return []
+        if isinstance(event, TurnEvent) and event.uneventful:
+            # A burst of such turns costs less in a batch.
             if self._batch is not None:
                 self._batch.append(event)
                 return []
             self._batch = []
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
-        return self._turn(event)
+        return self._tell(event)
 
     def fault(self, event: FaultEvent) -> None:
         for listener in self._listeners:
-            listener.fault(event)
+            with suppress(Exception):  # to report it would be one more fault for the same listener
+                listener.fault(event)
+
+    def in_background(self, telling: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """Run the telling of an event that must be redacted first. It may outlive its request."""
+        task = asyncio.create_task(telling)
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
+        return task
 
     def flush(self) -> None:
         batch, self._batch = self._batch or [], None
         for event in batch:
-            self._turn(event)
+            self._tell(event)
 
-    def _turn(self, event: TurnEvent) -> list[str]:
+    async def close(self) -> None:
+        """Tell what is still owed, and stop the redactor and the listeners."""
+        if self._pending:
+            _, late = await asyncio.wait(self._pending, timeout=_CLOSING_SECONDS)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+        self.flush()
+        await self.redactor.close()
+        for listener in self._listeners:
+            with suppress(Exception):
+                listener.close()
+
+    def _tell(self, event: ThoughtEvent | TurnEvent) -> list[str]:
         lost = []
         for listener in self._listeners:
             try:
-                listener.turn(event)
+                if isinstance(event, TurnEvent):
+                    listener.turn(event)
+                else:
+                    listener.thought(event)
             except ListenerError as error:
                 self.fault(error.fault)
                 lost.append(error.fault.message)
+            except Exception as error:
+                # An exception's message may hold a credential or a thought, so it is left out.
+                trace = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+                message = f"internal error in {type(listener).__name__}:\n{trace}"
+                self.fault(FaultEvent("internal", message))
         return lost

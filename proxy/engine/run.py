@@ -6,6 +6,7 @@ from time import monotonic
 
 from proxy.config.schema import MB
 from proxy.core.history.survey import Options
+from proxy.core.turn import content
 from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Outcome, Send, Thought
 from proxy.core.turn.machine import TurnMachine
 from proxy.core.wire.errors import ApiError
@@ -27,6 +28,8 @@ async def run_turn(
     journal: Journal,
 ) -> None:
     """Raises `WrongShape` or `ApiError` if no plan can be made. Nothing has been sent by then."""
+    if journal.config.log_content:
+        journal.content = await compute(request.size, content.of_request, request)
     plan = await prepare(request, options, storage)
     request.release()
     journal.planned(plan)
@@ -41,20 +44,21 @@ async def run_turn(
     finally:
         for event in machine.abandon():  # there are some only if the turn was cut off
             rounds.write_down(event)
-        journal.summary = machine.summary()
+        journal.summarised(machine.summary(), rounds.has_sent)
 
+    journal.end(None if isinstance(outcome, Finished) else outcome.failure)
+    if journal.config.redact:
+        await journal.delivered()
     if isinstance(outcome, Finished):
-        journal.end(None)
         await caller.finish(outcome)
     else:
-        journal.end(outcome.failure)
         await caller.fail(outcome)
 
 
 class _Rounds:
     """Carries bytes between the upstream, the machine and the caller."""
 
-    __slots__ = ("_caller", "_journal", "_machine", "_size", "_upstream")
+    __slots__ = ("_caller", "_journal", "_machine", "_size", "_upstream", "has_sent")
 
     def __init__(
         self, machine: TurnMachine, upstream: Upstream, caller: Caller, journal: Journal, size: int
@@ -64,6 +68,8 @@ class _Rounds:
         self._caller = caller
         self._journal = journal
         self._size = size
+        #: The caller gets part of a stream, even if the turn fails.
+        self.has_sent = False
 
     async def run(self) -> Finished | Failed:
         while isinstance(outcome := await self._round(), NextRound):
@@ -99,6 +105,8 @@ class _Rounds:
         *rest, outcome = events
         await self._act_on(rest)
         assert isinstance(outcome, Outcome)
+        if isinstance(outcome, Failed) and outcome.streams:
+            self.has_sent |= bool(outcome.data)
         return outcome
 
     async def _read(self, response: Response) -> list[Event]:
@@ -123,6 +131,7 @@ class _Rounds:
     async def _act_on(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, Send):
+                self.has_sent = True
                 await self._caller.send(event.data)
             else:
                 self.write_down(event)

@@ -2,6 +2,8 @@
 
 from proxy.config import Config
 from proxy.config.schema import MB
+from proxy.core.turn.content import Content
+from proxy.core.turn.progress import Checkpoint
 from proxy.core.wire import notes
 from proxy.core.wire.codec import Json
 from proxy.engine.events import (
@@ -46,11 +48,13 @@ def thought_line(event: ThoughtEvent) -> Json:
         "source": event.source,
         "thought": event.text,
         "truncated": event.truncated,
+        "content_follows": event.content_follows,
     }
 
 
 def turn_line(event: TurnEvent) -> Json:
     summary, refusal, error = event.summary, event.summary.refusal, event.error
+    checkpoint, content = summary.checkpoint, event.content
     return {
         **_names(event.about),
         "policy_version": summary.policy_version,
@@ -60,6 +64,7 @@ def turn_line(event: TurnEvent) -> Json:
         "thoughts": summary.thoughts,
         "usage": summary.usage,
         "hidden_usage": summary.hidden_usage,
+        "thinking_tokens": summary.thinking_tokens,
         "usage_incomplete": summary.usage_incomplete,
         "round_details": [
             {
@@ -72,6 +77,7 @@ def turn_line(event: TurnEvent) -> Json:
             for round_, trip in zip(summary.rounds, event.trips, strict=False)
         ],
         "tool_results": summary.tool_results,
+        "tool_errors": summary.tool_errors,
         "tool_calls": summary.tool_calls,
         "stop_reason": summary.stop_reason,
         "refusal": refusal and {"category": refusal.category, "explanation": refusal.explanation},
@@ -83,7 +89,25 @@ def turn_line(event: TurnEvent) -> Json:
             "hidden_ms": event.hidden_ms,
             "added_ms": event.added_ms,
         },
+        "provider": event.about.provider,
+        "trace_id": event.trace_id,
+        "cache": summary.cache,
+        "checkpoint": checkpoint and _checkpoint(checkpoint),
+        "content": content and _content(content),
     }
+
+
+def _checkpoint(checkpoint: Checkpoint) -> Json:
+    return {
+        "round": checkpoint.round,
+        "outcome": checkpoint.outcome,
+        "held": checkpoint.held,
+        "then": checkpoint.then,
+    }
+
+
+def _content(content: Content) -> Json:
+    return {"user_id": content.user_id, "input": content.input, "output": content.output}
 
 
 def _names(about: About) -> Json:

@@ -1,0 +1,134 @@
+"""What is new in a turn: what the caller sent since the last reply, and what it got back.
+
+A part is a dict, as `docs/log.md` describes it. Its text is whole and raw here. It is redacted
+first and cut afterwards, so that a cut never leaves half of something that a pattern would find.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from proxy.core.history.plan import ToolResult
+from proxy.core.wire.blocks import THINKING, as_blocks
+from proxy.core.wire.codec import Json, WrongShape, dumps
+from proxy.core.wire.request import Request
+from proxy.core.wire.rounds import Round
+from proxy.core.wire.sse import BrokenStream
+
+MOST_PARTS = 100
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_RESULTS = ("tool_result", "mcp_tool_result")
+
+
+@dataclass(slots=True)
+class Content:
+    user_id: str | None = None
+    input: list[Json] = field(default_factory=list)
+    output: list[Json] = field(default_factory=list)
+
+
+def of_request(request: Request) -> Content:
+    """Call this before the request is planned, which adds the proxy's own think results to it."""
+    content = Content()
+    try:
+        user_id = request.table("metadata").get("user_id")
+        content.user_id = user_id if isinstance(user_id, str) else None
+        parts = [
+            _part(block) | {"role": str(request.roles[at])}
+            for at in _new_messages(request)
+            for block in as_blocks(request.messages[at].get("content"))
+        ]
+    except (WrongShape, ValueError, RecursionError):
+        return content  # planning, or the upstream, will say what is wrong with it
+    content.input = _capped(parts)
+    return content
+
+
+def name_results(content: Content, results: Iterable[ToolResult]) -> None:
+    """A result has only its call's id. The plan knows the name, in a thread too."""
+    names = {result.call_id: result.name for result in results}
+    for part in content.input:
+        if part["type"] == "tool_result" and part.get("id") in names:
+            part["name"] = names[part["id"]]
+
+
+def of_reply(rounds: Sequence[Round], finished: bool) -> list[Json]:
+    """The blocks that the caller got, but for thinking. Of an unfinished reply, only its text."""
+    parts = []
+    calls = rounds[-1].callers_calls() if finished else []
+    for number, round_ in enumerate(rounds, 1):
+        for block in round_.blocks:
+            if block.hidden or block.think or block.incomplete or block.kind in THINKING:
+                continue
+            if block.kind == "tool_use" and block not in calls:
+                continue
+            try:
+                part = _part(block.value())
+            except BrokenStream:
+                continue
+            if part.get("text", "").strip() if block.kind == "text" else finished:
+                parts.append(part | {"round": number})
+    return _capped(parts)
+
+
+def call_part(call: Json, arguments: bool = True) -> Json:
+    part = {"type": "tool_call", "name": str(call.get("name")), "id": str(call.get("id"))}
+    if arguments:
+        part["text"] = dumps(call.get("input", {})).decode()
+    return part
+
+
+def _new_messages(request: Request) -> range:
+    """Those after the last reply. A prefill is new too, but a paused reply sent back is not."""
+    roles = request.roles
+    start = len(roles)
+    if roles and roles[-1] == "assistant":
+        blocks = as_blocks(request.messages[-1].get("content"))
+        if any(block["type"] != "text" for block in blocks):
+            return range(0)
+        start -= 1
+    while start and roles[start - 1] != "assistant":
+        start -= 1
+    return range(start, len(roles))
+
+
+def _part(block: Json) -> Json:
+    kind = block["type"]
+    if kind == "text":
+        return {"type": "text", "text": block["text"]}
+    if kind in _CALLS:
+        return call_part(block)
+    if kind in _RESULTS:
+        call, text = str(block.get("tool_use_id")), _result_text(block.get("content"))
+        part: Json = {"type": "tool_result", "id": call, "text": text}
+        return part | {"is_error": True} if block.get("is_error") is True else part
+    name = _name(block)
+    return {"type": kind, "name": name} if name else {"type": kind}
+
+
+def _result_text(content: object) -> str:
+    try:
+        blocks = as_blocks(content)
+    except WrongShape:
+        return "[a result in an unknown shape]"
+    return "\n".join(block["text"] if block["type"] == "text" else _tag(block) for block in blocks)
+
+
+def _tag(block: Json) -> str:
+    name = _name(block)
+    return f"[{block['type']}: {name}]" if name else f"[{block['type']}]"
+
+
+def _name(block: Json) -> str | None:
+    """What to call a block that is not stored. A URL may hold a token, so it is not used."""
+    source = block.get("source")
+    source = source if isinstance(source, dict) else {}
+    names = (block.get("title"), source.get("media_type"), source.get("file_id"))
+    return next((name for name in names if name and isinstance(name, str)), None)
+
+
+def _capped(parts: list[Json]) -> list[Json]:
+    """The last parts, after one that says how many came before them."""
+    extra = len(parts) - MOST_PARTS
+    if extra <= 0:
+        return parts
+    return [{"type": "omitted", "name": f"{extra:,} earlier parts"}, *parts[extra:]]

@@ -1,0 +1,188 @@
+"""No text reaches a listener with a credential in it, or with anything that `redact` matches."""
+
+import asyncio
+import json
+import random
+import re
+
+import pytest
+
+from proxy.engine import aliases, patterns, redactor
+from proxy.engine.events import Listener
+from proxy.engine.outlet import WITHHELD
+from tests.support.chat import Chat, post, request
+from tests.support.proxies import KEY, cli, embedded, until
+from tests.support.replies import Raw, call, error, reply, think
+
+EMAIL = r"[\w.+-]+@[\w-]+\.[\w.-]+"
+ENDLESS = r"(a+)+b"
+
+
+def redacting(*found):
+    return f"log_content = true\nredact = {json.dumps(found)}"
+
+
+def log_text(proxy):
+    return (proxy.state_dir / "thoughts.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("config", "secret", "mark"),
+    [
+        ("log_content = true", KEY, "[credential]"),
+        ("", KEY, "[credential]"),
+        (redacting(EMAIL), "ann@example.com", "[redacted]"),
+    ],
+)
+async def test_every_text_from_the_caller_or_the_upstream_is_cleaned(
+    start, upstream, config, secret, mark
+):
+    proxy = await start(config)
+    upstream.strict = False
+    plain = {"content": [], "stop_reason": "end_turn", "usage": {"output_tokens": 1}}
+    details = {"stop_details": {"category": secret, "explanation": f"about {secret}"}}
+    answers = [
+        reply(think(secret), secret, call(secret, secret, **{secret: [secret]})),
+        reply("No.", stop="refusal", extra=details),
+        reply("Hi.", usage={secret: {"tier": [secret]}}),
+        reply("Hi.", stop=secret),
+        reply({"type": secret}),
+        Raw(json.dumps(plain).encode(), headers={"request-id": secret}),
+        error(400, secret, secret),
+    ]
+    upstream.will(*answers)
+    for _ in answers:
+        await post(proxy.url, request("Hi"))
+    upstream.model = lambda _: reply("Hi.")
+    failed = {"type": "tool_result", "tool_use_id": secret, "content": secret, "is_error": True}
+    called = {"role": "assistant", "content": [call(secret, secret)]}
+    document = {"type": "document", "title": secret}
+    await post(proxy.url, request("Hi", called, {"role": "user", "content": [failed, document]}))
+    await post(proxy.url, request(secret, model=secret, metadata={"user_id": secret}))
+    await post(proxy.url, request("Hi"), {"x-think-conversation": secret})
+    await post(proxy.url, request("Hi"), {"x-think-policy": secret})
+    await until(lambda: len(proxy.log("turn")) == len(answers) + 4)
+    assert secret not in log_text(proxy)
+    assert proxy.log("turn")[1]["refusal"] == {"category": mark, "explanation": f"about {mark}"}
+
+
+async def test_a_broad_pattern_leaves_the_log_readable(start, upstream):
+    proxy = await start(redacting(r"\w+"))
+    upstream.will(reply(think("Hm.")), reply("Hi.", usage={"input_tokens": 5}))
+    answer = await post(proxy.url, request("Hi"))
+    [turn] = await until(lambda: proxy.log("turn"))
+    assert (turn["id"], turn["stop_reason"]) == (answer.headers["x-think-id"], "end_turn")
+    assert turn["round_details"][1]["usage"]["input_tokens"] == 5
+
+
+async def test_redacted_names_keep_conversations_apart_and_can_be_used(start, upstream):
+    proxy = await start(redacting(EMAIL))
+    names = ["ann@example.com", "bob@example.com"]
+    for name in names:
+        upstream.will(reply(think(f"{name[:3]} thinks")), reply("Hello."), reply("Bye."))
+        chat = Chat(proxy.url, {"x-think-conversation": name})
+        await chat.say("Hi")
+        await chat.say("More")
+    await until(lambda: len(proxy.log("turn")) == 4)
+    ann, again, bob, _ = (line["conversation"] for line in proxy.log("turn"))
+    assert ann == again != bob and re.fullmatch(r"\[redacted\]~[0-9a-f]{16}", ann)
+    assert proxy.log("turn")[1]["restored"] == 1
+    for name in (names[0], ann):
+        shown = cli("tail", "--conversation", name, "--state-dir", proxy.state_dir).stdout
+        assert "ann thinks" in shown and "bob thinks" not in shown
+
+
+def test_a_stored_record_is_known_by_its_real_name_or_its_alias():
+    record = b'{"conversation":"ann@example.com","v":1}'
+    ann, bob = (aliases.alias(f"{name}@example.com", "[redacted]") for name in ("ann", "bob"))
+    assert aliases.owns("ann@example.com", record) and aliases.owns(ann, record)
+    assert not aliases.owns("bob@example.com", record) and not aliases.owns(bob, record)
+
+
+async def test_a_name_that_was_cut_as_it_came_in_shows_no_half_secret(start, upstream):
+    proxy = await start(redacting(EMAIL))
+    upstream.will(reply("Hi."))
+    await post(proxy.url, request("Hi"), {"x-think-conversation": "/" * 190 + "annabelle@x.com"})
+    await until(lambda: proxy.log("turn"))
+    assert "annabelle" not in log_text(proxy)
+
+
+async def test_an_email_pattern_gets_through_a_long_run_of_hex(start, upstream):
+    proxy = await start(redacting(EMAIL))
+    digits = random.Random(1).randbytes(100_000).hex()
+    upstream.will(reply(think(f"{digits} ann@example.com")), reply("Hi."))
+    await post(proxy.url, request("Hi"))
+    await until(lambda: proxy.log("turn"))
+    assert proxy.thoughts() == [f"{digits} [redacted]"]
+
+
+async def test_an_endless_pattern_loses_its_text_and_holds_up_nobody(start, upstream, monkeypatch):
+    monkeypatch.setattr(redactor, "_SECONDS", 0.7)
+    proxy = await start(redacting(ENDLESS))
+    upstream.will(reply(think("a" * 60)), reply("Hi."))
+    upstream.model = lambda _: reply("Hello.")
+    slow = asyncio.create_task(post(proxy.url, request("Hi"), {"x-think-conversation": "slow"}))
+    await until(lambda: len(upstream.seen) == 2)
+    await post(proxy.url, request("Hi"), {"x-think-conversation": "quick"})
+    assert (await slow).status == 200
+    await until(lambda: len(proxy.log("turn")) == 2)
+    assert [line["conversation"] for line in proxy.log("turn")] == ["quick", "slow"]
+    assert proxy.thoughts() == [WITHHELD] and proxy.notes() == ["redact_failed"]
+    assert "ran too long" in proxy.reports[0]
+
+
+async def test_nothing_is_logged_raw_when_no_helper_starts(start, upstream, monkeypatch):
+    monkeypatch.setattr(redactor.sys, "executable", "/no/such/python")
+    proxy = await start(redacting(EMAIL))
+    upstream.will(reply(think("ann@example.com")), reply("ann@example.com"))
+    assert (await post(proxy.url, request("ann@example.com"))).status == 200
+    await until(lambda: proxy.log("turn"))
+    assert "ann@" not in log_text(proxy) and proxy.notes() == ["redact_failed"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        EMAIL,
+        r"(?i)[A]+b",
+        r"\w+@\w",
+        r"\w+?@",
+        r"\w++@|b",
+        r"[ab]{2,}@a",
+        r"[^@]+@|",
+        r"[^]+]+@",
+        r"\S+(?<=a)@(?!b)",
+        r"[ab]+(.)\1",
+        r"(\w+) \1",
+        r"(?a)\w+\b",
+        r"\d+@ (?#x)|a*",
+    ],
+)
+def test_the_matches_are_those_of_re(pattern):
+    compiled, rng = re.compile(pattern), random.Random(pattern)
+    for _ in range(1500):
+        text = "".join(rng.choices("aab@@. 1é\u0301²]+", k=rng.randrange(16)))
+        expected = compiled.sub(lambda found: "[redacted]" if found[0] else "", text)
+        assert patterns.redact([compiled], text) == expected, text
+
+
+def test_an_escape_in_json_hides_no_match():
+    found = [re.compile(EMAIL), re.compile(r"\bTX\d+"), re.compile(r'(?<="pin": )\d+')]
+    text = json.dumps({"to": "josé@example.com", "note": "a\nTX12", "pin": 1234})
+    expected = r'{"to": "[redacted]", "note": "a\n[redacted]", "pin": [redacted]}'
+    assert patterns.redact(found, text, may_be_json=True) == expected
+
+
+async def test_a_listener_that_raises_fails_no_turn(upstream, tmp_path, stream):
+    class Broken(Listener):
+        def thought(self, event):
+            raise RuntimeError(KEY)
+
+        turn = fault = close = thought
+
+    upstream.will(reply(think("Hm.")), reply("Hi."))
+    async with embedded(upstream.url, tmp_path, Broken()) as proxy:
+        answer = await post(proxy.url, request("Hi", stream=stream))
+    assert answer.message()["content"][0]["text"] == "Hi."
+    assert proxy.log("turn")[0]["error"] is None
+    assert "in Broken" in proxy.reports[0] and KEY not in proxy.reports[0]
