@@ -1,0 +1,164 @@
+"""A turn as spans, named by OpenTelemetry's GenAI conventions. This file needs no SDK.
+
+Tokens stand only on the rounds, because trace viewers add up the spans of a trace.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.core.turn.summary import RoundSummary, thinking_tokens
+from proxy.core.wire import usage
+from proxy.core.wire.codec import Json, dumps, loads_or_none
+from proxy.engine.events import ThoughtEvent, Trip, TurnEvent
+
+
+@dataclass(slots=True)
+class Span:
+    name: str
+    #: `server`, `client` or `internal`.
+    kind: str
+    #: By `time.monotonic`.
+    began: float
+    ended: float
+    attributes: Json
+    error: str | None = None
+
+    def __post_init__(self) -> None:
+        self.name = _encodable(self.name)
+        self.error = _encodable(self.error)
+        given = self.attributes.items()
+        self.attributes = {key: _encodable(each) for key, each in given if each not in (None, [])}
+
+
+def turn_span(event: TurnEvent, with_words: bool) -> Span:
+    about, summary, error = event.about, event.summary, event.error
+    attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": "think-proxy",
+        "gen_ai.provider.name": about.provider,
+        "gen_ai.request.model": about.model,
+        # The conventions want the app's own name here, and never a digest.
+        "gen_ai.conversation.id": about.conversation if about.named else None,
+        "gen_ai.response.finish_reasons": summary.stop_reason and [summary.stop_reason],
+        "error.type": error and error.type,
+        "think_proxy.turn.id": about.id,
+        "think_proxy.conversation": about.conversation,
+        "think_proxy.route": about.route,
+        "think_proxy.policy": about.policy,
+        "think_proxy.policy_version": summary.policy_version,
+        "think_proxy.mode": summary.mode,
+        "think_proxy.hidden_rounds": summary.hidden_rounds,
+        "think_proxy.tool_calls": list(summary.tool_calls),
+        "think_proxy.tool_errors": list(summary.tool_errors),
+        "think_proxy.checkpoint": summary.checkpoint and summary.checkpoint.outcome,
+        "think_proxy.notes": list(event.notes),
+    }
+    if with_words and (content := event.content):
+        reply = {"role": "assistant", "parts": [*map(_part, content.output)]}
+        reply["finish_reason"] = summary.stop_reason or "error"
+        attributes["user.id"] = content.user_id
+        attributes["gen_ai.input.messages"] = _json(_messages(content.input))
+        attributes["gen_ai.output.messages"] = _json([reply])
+    problem = None
+    if error:  # an upstream's message may repeat what was said
+        problem = error.message if with_words else f"{error.status} {error.type}"
+    ended = event.began + event.total_ms / 1000
+    return Span("invoke_agent think-proxy", "server", event.began, ended, attributes, problem)
+
+
+def child_spans(
+    event: TurnEvent, thoughts: Sequence[ThoughtEvent], with_words: bool
+) -> Iterator[Span]:
+    """Each round, and after it the thoughts that came from it."""
+    for number, (round_, trip) in enumerate(zip(event.summary.rounds, event.trips, strict=False), 1):
+        yield (span := _round_span(event, number, round_, trip))
+        for thought in thoughts:
+            if thought.round == number:
+                yield _thought_span(thought, span.ended, thought.text if with_words else None)
+
+
+def _round_span(event: TurnEvent, number: int, round_: RoundSummary, trip: Trip) -> Span:
+    about, failure = event.about, None
+    if round_.stop_reason is None and number < len(event.trips):
+        failure = "retried"
+    elif round_.stop_reason is None and event.error:
+        failure = event.error.type
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": about.provider,
+        "gen_ai.request.model": about.model,
+        "gen_ai.response.finish_reasons": round_.stop_reason and [round_.stop_reason],
+        "error.type": failure,
+        "think_proxy.round": number,
+        "think_proxy.hidden": round_.hidden,
+        "think_proxy.request_id": trip.request_id,
+        **(_tokens(round_.usage) if round_.usage else {}),
+    }
+    name = f"chat {about.model}" if about.model else "chat"
+    return Span(name, "client", trip.began, trip.began + trip.ms / 1000, attributes, failure)
+
+
+def _tokens(given: Json) -> Json:
+    billed = usage.billed([given])
+    written, read = billed["cache_creation_input_tokens"], billed["cache_read_input_tokens"]
+    return {
+        # Unlike the API's field of this name, it counts cached input too.
+        "gen_ai.usage.input_tokens": billed["input_tokens"] + written + read,
+        "gen_ai.usage.output_tokens": billed["output_tokens"],
+        "gen_ai.usage.cache_read.input_tokens": read,
+        "gen_ai.usage.cache_write.input_tokens": written,
+        "gen_ai.usage.reasoning.output_tokens": thinking_tokens(given),
+    }
+
+
+def _thought_span(thought: ThoughtEvent, moment: float, text: str | None) -> Span:
+    """A thinking summary is no tool call, but the conventions have no span of its own for it."""
+    tool = "think" if thought.source == "tool" else "thinking"
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool,
+        "gen_ai.tool.type": "function",
+        "gen_ai.tool.call.arguments": None if text is None else _json({"thought": text}),
+        "think_proxy.round": thought.round,
+        "think_proxy.thought.source": thought.source,
+        "think_proxy.thought.truncated": thought.truncated,
+    }
+    return Span(f"execute_tool {tool}", "internal", moment, moment, attributes)
+
+
+def _messages(parts: list[Json]) -> list[Json]:
+    messages: list[Json] = []
+    for part in parts:
+        role = "tool" if part["type"] == "tool_result" else part.get("role", "user")
+        if role == "tool" or not messages or messages[-1]["role"] != role:
+            messages.append({"role": role, "parts": []})
+        messages[-1]["parts"].append(_part(part))
+    return messages
+
+
+def _part(part: Json) -> Json:
+    kind, text = part["type"], part.get("text", "")
+    if kind == "tool_call":
+        arguments = loads_or_none(text)  # None if they were cut
+        arguments = text if arguments is None else arguments
+        return {"type": kind, "id": part["id"], "name": part["name"], "arguments": arguments}
+    if kind == "tool_result":
+        return {"type": "tool_call_response", "id": part["id"], "response": text}
+    if kind != "text":
+        text = f"[{kind}: {part['name']}]" if "name" in part else f"[{kind}]"
+    return {"type": "text", "content": text}
+
+
+def _json(value: object) -> str:
+    return dumps(value).decode()
+
+
+def _encodable(value: Any) -> Any:
+    """One lone surrogate or huge number would stop a whole batch of spans from being sent."""
+    if isinstance(value, str):
+        return value if value.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", value)
+    if isinstance(value, list):
+        return [_encodable(each) for each in value]
+    return max(0, min(value, 2**63 - 1)) if type(value) is int else value
