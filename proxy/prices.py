@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
 #: What the API charges for the cache, as multiples of the input price.
-WRITE, HOUR_WRITE, READ = 1.25, 2.0, 0.1
+_WRITE, _HOUR_WRITE, _READ = 1.25, 2.0, 0.1
 _MILLION = 1_000_000
 
 
@@ -63,6 +63,8 @@ class Tokens(msgspec.Struct, gc=False):
     cache_write: int = 0
     hour_cache_write: int = 0
     cache_read: int = 0
+    #: Web searches, which have a fee of their own.
+    searches: int = 0
 
     @property
     def context(self) -> int:
@@ -77,6 +79,8 @@ class Price(msgspec.Struct, frozen=True, gc=False):
     cache_write: float
     hour_cache_write: float
     cache_read: float
+    #: For one web search, if it is known.
+    search: float | None = None
 
     def of(self, tokens: Tokens) -> Dollars:
         millionths = (
@@ -86,7 +90,8 @@ class Price(msgspec.Struct, frozen=True, gc=False):
             + tokens.hour_cache_write * self.hour_cache_write
             + tokens.cache_read * self.cache_read
         )
-        return Dollars(millionths / _MILLION)
+        fees = tokens.searches * (self.search or 0)
+        return Dollars(millionths / _MILLION + fees, not tokens.searches or self.search is not None)
 
 
 #: Each price holds for a whole call whose context is above its number. The highest comes first.
@@ -131,9 +136,10 @@ class Prices:
 def _price(row: Mapping[str, float]) -> Price:
     """Cache prices that are left out are the API's usual multiples."""
     base = row["input"]
-    write = row.get("cache_write", base * WRITE)
-    hour_write = row.get("cache_write_1h", write * HOUR_WRITE / WRITE)
-    return Price(base, row["output"], write, hour_write, row.get("cache_read", base * READ))
+    write = row.get("cache_write", base * _WRITE)
+    hour_write = row.get("cache_write_1h", write * _HOUR_WRITE / _WRITE)
+    read = row.get("cache_read", base * _READ)
+    return Price(base, row["output"], write, hour_write, read, row.get("search"))
 
 
 @lru_cache(maxsize=4096)
@@ -159,6 +165,8 @@ def _tiers(listed: "ModelPrice") -> _Tiers:
     rates = {kind: rate for kind, rate in given.items() if rate is not None}
     if "input" not in rates or "output" not in rates:
         return ()
+    if for_thousand := vars(listed).get("web_searches_kcount"):
+        rates["search"] = for_thousand / 1000
     starts = {-1} | {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
     return tuple(
         (start, _price({kind: _rate_above(start, rate) for kind, rate in rates.items()}))

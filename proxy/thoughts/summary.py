@@ -1,9 +1,12 @@
 """Sum turns by route, policy version, model and mode, in bounded memory."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from proxy.prices import Dollars, Prices
+from proxy.thoughts.caching import CacheReview, CacheSums
+from proxy.thoughts.cost import Cost, add_up, charges_of
 from proxy.thoughts.entries import TurnEntry
 
 KEYS = ("route", "policy", "policy_version", "model", "mode")
@@ -14,6 +17,8 @@ _OTHER = ("(other)", None, None, None, None)
 
 @dataclass(slots=True)
 class Sums:
+    """Every field is a number that adds up."""
+
     turns: int = 0
     turns_with_thought: int = 0
     thoughts: int = 0
@@ -30,8 +35,20 @@ class Sums:
     refusals: int = 0
     errors: int = 0
     usage_incomplete: int = 0
+    #: Native thinking, in the turns where the upstream counted it.
+    thinking_tokens: int = 0
+    known_dollars: float = 0
+    known_thinking_dollars: float = 0
+    #: The turns that may have cost more than they added to those two.
+    turns_of_unknown_cost: int = 0
+    turns_of_unknown_thinking_cost: int = 0
+    rounds_lost: int = 0
+    checkpoints: int = 0
+    checkpoints_repeated: int = 0
+    checkpoints_changed: int = 0
+    checkpoints_dropped: int = 0
 
-    def add(self, turn: TurnEntry) -> None:
+    def add(self, turn: TurnEntry, cost: Cost) -> None:
         self.turns += 1
         self.turns_with_thought += turn.thoughts > 0
         self.thoughts += turn.thoughts
@@ -50,9 +67,37 @@ class Sums:
         self.refusals += turn.refused
         self.errors += turn.error is not None
         self.usage_incomplete += turn.usage_incomplete
+        self.thinking_tokens += turn.thinking_tokens or 0
+        self.known_dollars += cost.total.known
+        self.known_thinking_dollars += cost.thinking.known
+        self.turns_of_unknown_cost += not cost.total.complete
+        self.turns_of_unknown_thinking_cost += not cost.thinking.complete
+        if turn.notes:
+            self.rounds_lost += any(note.startswith("rounds_lost:") for note in turn.notes)
+        if checkpoint := turn.checkpoint:
+            self.checkpoints += 1
+            self.checkpoints_repeated += checkpoint.outcome == "repeated"
+            self.checkpoints_changed += checkpoint.outcome == "changed"
+            self.checkpoints_dropped += checkpoint.outcome == "dropped"
+
+    def merge(self, other: "Sums") -> None:
+        for name in _FIELDS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(
+            Dollars(self.known_dollars, not self.turns_of_unknown_cost),
+            Dollars(self.known_thinking_dollars, not self.turns_of_unknown_thinking_cost),
+        )
 
     def figures(self) -> dict[str, Any]:
         return asdict(self) | {
+            "known_dollars": round(self.known_dollars, 8),
+            "known_thinking_dollars": round(self.known_thinking_dollars, 8),
+            "dollars": self.cost.total.exact,
+            "thinking_dollars": self.cost.thinking.exact,
+            "rounds_lost_share": _ratio(self.rounds_lost, self.turns),
             "seconds": round(self.seconds, 3),
             "hidden_seconds": round(self.hidden_seconds, 3),
             "thought_share": _ratio(self.turns_with_thought, self.turns),
@@ -61,22 +106,53 @@ class Sums:
         }
 
 
-def summarise(turns: Iterable[TurnEntry]) -> dict[str, Any]:
-    """`groups`, sorted by their names, and the `total`."""
-    groups: dict[tuple[str | None, ...], Sums] = {}
-    total = Sums()
+_FIELDS = [each.name for each in fields(Sums)]
+_Key = tuple[str | None, ...]
+
+
+def summarise(turns: Iterable[TurnEntry], prices: Prices) -> dict[str, Any]:
+    """`groups`, sorted by their names, the `total`, and `cache`. Turns come oldest first."""
+    groups: dict[_Key, tuple[Sums, CacheSums]] = {}
+    review = CacheReview()
     for turn in turns:
-        key = (turn.route, turn.policy, turn.policy_version, turn.model, turn.mode)
-        sums = groups.get(key)
-        if sums is None:
-            sums = groups.setdefault(key if len(groups) < MAX_GROUPS else _OTHER, Sums())
-        sums.add(turn)
-        total.add(turn)
+        key: _Key = (turn.route, turn.policy, turn.policy_version, turn.model, turn.mode)
+        if key not in groups:
+            key = key if len(groups) < MAX_GROUPS else _OTHER
+            groups.setdefault(key, (Sums(), CacheSums()))
+        sums, cache = groups[key]
+        charges = charges_of(turn, prices)
+        sums.add(turn, add_up(turn, charges))
+        review.add(turn, charges, cache)
+
+    total = Sums()
+    for sums, _ in groups.values():
+        total.merge(sums)
     order = sorted(groups, key=lambda key: (key == _OTHER, [name or "" for name in key]))
     return {
-        "groups": [dict(zip(KEYS, key, strict=True)) | groups[key].figures() for key in order],
+        "groups": [_names(key) | groups[key][0].figures() for key in order],
         "total": total.figures(),
+        "cache": _cache_figures({key: groups[key][1] for key in order}),
     }
+
+
+def _cache_figures(groups: dict[_Key, CacheSums]) -> dict[str, Any]:
+    """Each saving covers the turns that are counted beside it, which all have a price."""
+    all_sums = groups.values()
+    uncached = sum(sums.uncached_turns for sums in all_sums)
+    marked = sum(sums.marked_turns for sums in all_sums)
+    estimate = round(sum(sums.estimated_saving for sums in all_sums), 8)
+    warnings = {key: sums.warning() for key, sums in groups.items()}
+    return {
+        "uncached_turns": uncached,
+        "estimated_saving": estimate if uncached else None,
+        "marked_turns": marked,
+        "saving": round(sum(sums.saving for sums in all_sums), 8) if marked else None,
+        "warnings": [_names(key) | warning for key, warning in warnings.items() if warning],
+    }
+
+
+def _names(key: _Key) -> dict[str, Any]:
+    return dict(zip(KEYS, key, strict=True))
 
 
 def _ratio(part: int, whole: int) -> float | None:
