@@ -3,13 +3,17 @@
 
 BENCH_PINS := benchmarks/gateways/litellm-constraints.txt
 
-.PHONY: bench bench-quick
+.PHONY: bench bench-quick bench-bill
 
 bench: $(READY) .venv-bench/.ready
 	@$(BIN)/python -m benchmarks.gateways $(ARGS)
 
 bench-quick: $(READY)
 	@$(BIN)/python -m benchmarks.gateways --size quick $(ARGS)
+
+# What apps would pay in tokens, in a simulation: see docs/cost.md.
+bench-bill: $(READY)
+	@$(BIN)/python -m benchmarks.bill $(ARGS)
 
 .venv-bench/.ready: $(BENCH_PINS)
 	$(PYTHON) -m venv .venv-bench

@@ -1,0 +1,93 @@
+"""Simulate what three kinds of app would pay, with the proxy and without. See docs/cost.md."""
+
+import asyncio
+import sys
+from argparse import ArgumentParser
+from dataclasses import dataclass, replace
+from math import isclose
+from pathlib import Path
+
+from benchmarks.bill.cache import CHARACTERS_A_TOKEN
+from benchmarks.bill.made_up import made_up
+from benchmarks.bill.replay import App, Bill, Failed, Replay
+from benchmarks.bill.tau import read_tau
+from benchmarks.bill.upstream import MODEL, THOUGHT_CHARACTERS
+from proxy.errors import UserError
+from proxy.text import table
+
+APPS = {
+    "no caching": App(),
+    "no caching, and a clock": App(clock=True),
+    "its own markers": App(markers=True),
+}
+
+
+@dataclass(frozen=True)
+class Bills:
+    alone: Bill
+    alone_with_markers: Bill
+    proxy: Bill
+    proxy_with_cache: Bill
+
+
+async def measure(replay: Replay, app: App) -> Bills:
+    bills = Bills(
+        await replay.directly(app),
+        await replay.directly(replace(app, markers=True)),
+        await replay.through_proxy(app, cache=False),
+        await replay.through_proxy(app, cache=True),
+    )
+    for bill in (bills.proxy, bills.proxy_with_cache):
+        logged = bill.stats["total"]["dollars"]
+        if logged is None or not isclose(logged, bill.dollars, abs_tol=1e-6):
+            raise Failed(f"the upstream billed ${bill.dollars}, but `stats` says ${logged}")
+    return bills
+
+
+def report(results: dict[str, Bills]) -> None:
+    ratios = [["app", "alone", "proxy", "proxy with cache", "alone with markers"]]
+    savings = [["app", "estimated", "simulated", "warning with cache on"]]
+    for name, bills in results.items():
+        others = (bills.proxy, bills.proxy_with_cache, bills.alone_with_markers)
+        alone = bills.alone.dollars
+        ratios.append([name, f"${alone:.2f}", *(f"{each.dollars / alone:.2f}" for each in others)])
+        estimate = bills.proxy.stats["cache"]["estimated_saving"] or 0
+        saved = bills.proxy.dollars - bills.proxy_with_cache.dollars
+        causes = [each["cause"] for each in bills.proxy_with_cache.stats["cache"]["warnings"]]
+        savings.append([name, f"${estimate:.2f}", f"${saved:.2f}", ", ".join(causes) or "none"])
+    for title, rows in (
+        ("The bill, as a multiple of the same app's alone, with no proxy and no thoughts:", ratios),
+        ("What `cache` saves, as `stats` estimates it while it is off:", savings),
+    ):
+        print("", title, *(line.rstrip() for line in table(rows)), sep="\n")
+
+
+def main() -> int:
+    parser = ArgumentParser(prog="python -m benchmarks.bill", description=__doc__)
+    add = parser.add_argument
+    add("--tau", metavar="FILE", type=Path, help="a τ-bench result file (default: made-up talks)")
+    add("--limit", metavar="N", type=int, help="replay only N conversations")
+    add("--cold", action="store_true", help="let the cache expire between conversations")
+    args = parser.parse_args()
+    if args.limit is not None and args.limit < 1:
+        parser.error("--limit must be at least 1")
+    try:
+        conversations = read_tau(args.tau)[: args.limit] if args.tau else made_up(args.limit or 30)
+        turns = sum(1 for conversation in conversations for _ in conversation.turns())
+        print(
+            f"A simulation of {len(conversations):,} conversations with {turns:,} turns, "
+            f"at the prices of {MODEL}.\nA token is {CHARACTERS_A_TOKEN} characters of JSON. "
+            f"A thought of {THOUGHT_CHARACTERS} characters follows each tool result.\n"
+            f"Conversations {'do not share' if args.cold else 'share'} a cached system prompt.",
+            flush=True,
+        )
+        replay = Replay(conversations, args.cold)
+        report({name: asyncio.run(measure(replay, app)) for name, app in APPS.items()})
+    except (UserError, Failed) as error:
+        print(f"bench-bill: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
