@@ -72,7 +72,8 @@ def child_spans(
     event: TurnEvent, thoughts: Sequence[ThoughtEvent], with_words: bool
 ) -> Iterator[Span]:
     """Each round, and after it the thoughts that came from it."""
-    for number, (round_, trip) in enumerate(zip(event.summary.rounds, event.trips, strict=False), 1):
+    rounds = zip(event.summary.rounds, event.trips, strict=False)
+    for number, (round_, trip) in enumerate(rounds, 1):
         yield (span := _round_span(event, number, round_, trip))
         for thought in thoughts:
             if thought.round == number:
