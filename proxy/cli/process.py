@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from proxy.telemetry.metrics import Metrics
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_EXIT_SECONDS = 7
+_EXIT_SECONDS = 9
 
 
 def say(message: str) -> None:
@@ -36,6 +37,7 @@ class _Warner:
     def __init__(self) -> None:
         self._outlet = Outlet("stderr", self._write, 1 << 20)
         self._lost = 0
+        self.lock = threading.Lock()  # the exporter of traces warns from a thread of its own
 
     def warn(self, message: str) -> None:
         self._lost += self._outlet.take_lost()
@@ -60,7 +62,8 @@ _WARNER = _Warner()
 
 def warn(message: str) -> None:
     """Like `say`, but it never blocks for long."""
-    _WARNER.warn(message)
+    with _WARNER.lock:
+        _WARNER.warn(message)
 
 
 def make_state_dir(config: Config) -> None:

@@ -10,6 +10,7 @@ from proxy.config import Config
 from proxy.config.schema import SQLITE
 from proxy.core.history import records
 from proxy.core.wire.codec import Json
+from proxy.engine import aliases
 from proxy.errors import UserError
 from proxy.store import StoreError, open_store
 from proxy.store.interface import Doomed, TracesRemain
@@ -34,17 +35,25 @@ def main(args: Namespace) -> int:
         raise UserError(f"{config.store}: there is no such store. See --store.")
     cutoff = parse_moment(args.older_than).timestamp() if args.older_than else float("inf")
     wanted = args.conversation
+    # A reply is stored with copies and marks. Only distinct records with text mean much to a user.
+    deleted: set[int] = set()
 
     def in_log(line: Json) -> bool:
-        return (not wanted or line.get("conversation") == wanted) and _written(line) < cutoff
+        name = str(line.get("conversation") or "")
+        return (not wanted or aliases.same(name, wanted)) and _written(line) < cutoff
 
     def in_store(record: bytes, written: float) -> bool:
         if written >= cutoff or (args.older_than and records.is_shared(record)):
             return False
-        return not wanted or records.belongs_to(record, wanted)
+        if wanted and not aliases.owns(wanted, record):
+            return False
+        if not records.is_shared(record):
+            deleted.add(hash(record))
+        return True
 
     print(f"Deleted {count(purge(config.state_dir, in_log), 'line')} from the log.", flush=True)
-    print(f"Deleted {count(asyncio.run(_purge_store(config, in_store)), 'record')} from the store.")
+    asyncio.run(_purge_store(config, in_store))
+    print(f"Deleted {count(len(deleted), 'record')} from the store.")
     return 0
 
 
@@ -55,13 +64,12 @@ def _written(line: Json) -> float:
         return 0
 
 
-async def _purge_store(config: Config, doomed: Doomed) -> int:
+async def _purge_store(config: Config, doomed: Doomed) -> None:
     store = open_store(config)
     try:
-        return await store.backend.purge(doomed)
+        await store.backend.purge(doomed)
     except TracesRemain as traces:
         process.say(str(traces))
-        return traces.deleted
     except StoreError as error:
         raise UserError(f"the store was not purged: {error}. Run purge again.") from None
     finally:

@@ -19,6 +19,7 @@ from proxy.server.settings import Settings, Warn
 from proxy.server.traffic import Traffic
 from proxy.server.upstream import Upstreams
 from proxy.store import StoreError, open_store
+from proxy.telemetry import traces
 from proxy.telemetry.warnings import Warnings
 from proxy.text import count
 from proxy.thoughts.listener import LogListener
@@ -47,7 +48,8 @@ async def running(
         Traffic(lambda: settings.config),
         Upstreams(),
         store,
-        Listeners([log, Warnings(warn), *listeners]),
+        # Traces come first, since they give the log its trace id.
+        Listeners([*traces.listeners(warn), log, Warnings(warn), *listeners]),
         via=f"1.1 think-proxy-{instance or secrets.token_hex(6)}",
     )
     proxy = Proxy(services)
@@ -71,7 +73,7 @@ async def running(
         await runner.cleanup()
         await services.upstreams.close()
         await store.backend.close()
-        services.listeners.flush()
+        await services.listeners.close()
         if lost := log.file.close():
             warn(f"the log is blocked or failing: {count(lost, 'line')} could not be written.")
 

@@ -28,10 +28,6 @@ class TooMuch(Exception):
 class TracesRemain(Exception):
     """A purge deleted its records, but is not allowed to clear their text from the disk."""
 
-    def __init__(self, deleted: int, advice: str) -> None:
-        super().__init__(advice)
-        self.deleted = deleted
-
 
 class Backend(Protocol):
     """Records never change: the first write wins. They expire a set time after their last use."""

@@ -102,7 +102,7 @@ class Redis:
                     "Redis would not rewrite its files, which may still hold the text. "
                     "Have its administrator run BGREWRITEAOF and BGSAVE."
                 )
-                raise TracesRemain(count, advice) from None
+                raise TracesRemain(advice) from None
         return count
 
     async def _rewrite_files(self) -> None:

@@ -38,7 +38,7 @@ _COUNTERS = {
     "notes": ("Things skipped or dropped", ("route", "code")),
     "faults": ("Failures of the store, log or proxy", ("kind",)),
 }
-_FAULTS = ("store_read", "store_write", "log_write", "internal")
+_FAULTS = ("store_read", "store_write", "log_write", "redact", "internal")
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
 _BUCKETS = [str(floatToGoString(bound)) for bound in _SECONDS]  # type: ignore[no-untyped-call]
 #: The upstream may report any number of tokens, but a float must hold it.
