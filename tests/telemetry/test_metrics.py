@@ -1,0 +1,60 @@
+import socket
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from proxy.core.turn.progress import Checkpoint
+from proxy.core.turn.summary import Summary
+from proxy.engine.events import About, TurnEvent
+from proxy.telemetry.metrics import Metrics, WorkerMetrics, channel
+
+
+def turn(route="default", added_ms=1.0, **summary):
+    times = {"began": 0, "total_ms": 9, "hidden_ms": 0, "added_ms": added_ms}
+    return TurnEvent(About(route=route), Summary(**summary), [], None, [], **times)
+
+
+def samples(metrics, name, label):
+    families = text_string_to_metric_families(metrics.render().decode())
+    found = (sample for family in families for sample in family.samples)
+    return {each.labels[label]: each.value for each in found if each.name == f"think_proxy_{name}"}
+
+
+def test_checkpoints_are_counted_by_outcome():
+    metrics = Metrics()
+    metrics.turn(turn())
+    for outcome in ("repeated", "repeated", "dropped", None):
+        metrics.turn(turn(checkpoint=Checkpoint(1, [], outcome=outcome)))
+    counted = samples(metrics, "checkpoints_total", "outcome")
+    assert counted == {"repeated": 2, "dropped": 1, "unfinished": 1}
+    assert samples(metrics, "checkpoints_total", "route").keys() == {"default"}
+
+
+def test_a_bucket_holds_all_up_to_its_bound():
+    metrics = Metrics()
+    for added_ms in (1, 1.1, 6000):
+        metrics.turn(turn(added_ms=added_ms))
+    buckets = samples(metrics, "added_latency_seconds_bucket", "le")
+    assert [buckets[le] for le in ("0.0005", "0.001", "0.0025", "5.0", "+Inf")] == [0, 1, 2, 2, 3]
+    assert round(samples(metrics, "added_latency_seconds_sum", "mode")["off"], 4) == 6.0021
+
+
+def test_an_absurd_token_count_fails_nothing():
+    metrics = Metrics()
+    metrics.turn(turn(hidden_rounds=1, hidden_usage={"input_tokens": 10**400, "output_tokens": -1}))
+    assert samples(metrics, "hidden_tokens_total", "kind") == {"input": 2**53, "output": 0}
+
+
+def test_a_worker_keeps_what_the_parent_cannot_take_yet():
+    inbox, outbox = channel()
+    with inbox, outbox:
+        outbox.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        parent, worker = Metrics(inbox), WorkerMetrics(outbox)
+        for number in range(2000):
+            worker.turn(turn(f"route {number % 20}"))
+        assert sum(samples(parent, "turns_total", "route").values()) < 2000
+        for _ in range(5):
+            worker.send()
+            parent.receive()
+        assert list(samples(parent, "turns_total", "route").values()) == [100] * 20
+        inbox.close()
+        worker.turn(turn())  # the parent is gone, and the turn goes on
