@@ -19,12 +19,13 @@ COMMANDS = {
     "run": "run one command behind a private proxy",
     "demo": "see the whole job, with no key",
     "tail": "read thoughts",
-    "policies": "list, show and start policies",
+    "policies": "list, show, start and draft policies",
     "check": "validate the config and the policies",
     "explain": "show what would be sent upstream for a request",
     "stats": "sum up cost and usage from the log",
     "score": "compute pass^k from result files",
     "compare": "run your own tasks under several arms",
+    "tune": "improve a policy on your own tasks",
     "purge": "delete thoughts from the log and the store",
 }
 

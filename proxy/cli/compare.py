@@ -54,10 +54,10 @@ def main(args: Namespace) -> int:
     with opened(args.out) as folder:
         folder.adopt(setup.of(words, args.timeout, route, config), chosen)
         used = {arm.policy for arm in chosen}
-        frozen = folder.freeze(
+        folder.freeze(
             {name: path.read_bytes() for name, path in policies.paths().items() if name in used}
         )
-        caught, stopped = _run(terms, folder, jobs, replace(config, policies=frozen))
+        caught, stopped = _run(terms, folder, jobs, replace(config, policies=folder.policies))
         _report(folder, chosen, jobs, route.cache, args.json)
     if not (left := len(arms.remaining(jobs, folder.results))):
         return 0
@@ -91,8 +91,8 @@ def _report(
 ) -> None:
     """Only what this command asked for: the folder may also hold other arms and tasks."""
     names = sorted((arm.name for arm in chosen), key=lambda name: name != "off")
-    asked = {(job.arm.name, job.task, job.trial) for job in jobs}
-    found = summary.sum_up(names, [r for r in folder.results if (r.arm, r.task, r.trial) in asked])
+    asked = {job.key for job in jobs}
+    found = summary.sum_up(names, [r for r in folder.results if r.key in asked])
     if cache and "off" in names and len(names) > 1:
         found.warnings.append(_UNEVEN_CACHE)
     if scored := any(cost.trials for cost in found.costs):

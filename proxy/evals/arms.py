@@ -30,6 +30,11 @@ class Job:
     task: str
     trial: int
 
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """Its result has the same."""
+        return self.arm.name, self.task, self.trial
+
 
 def parse(given: Sequence[str], policy: str, policies: Policies) -> list[Arm]:
     """Each is `MODE[:POLICY]`. With none given, those of the published experiment."""
@@ -67,7 +72,7 @@ def schedule(arms: Sequence[Arm], tasks: Sequence[str], trials: int) -> list[Job
 
 def remaining(jobs: Iterable[Job], results: Sequence[Result]) -> list[Job]:
     """Jobs with no counted result. Those left out before go last, so that they block no other."""
-    done = {(r.arm, r.task, r.trial) for r in results if r.success is not None}
-    tries = Counter((r.arm, r.task, r.trial) for r in results)
-    keyed = {(job.arm.name, job.task, job.trial): job for job in jobs}
+    done = {r.key for r in results if r.success is not None}
+    tries = Counter(r.key for r in results)
+    keyed = {job.key: job for job in jobs}
     return [keyed[key] for key in sorted(keyed, key=lambda key: tries[key]) if key not in done]

@@ -30,15 +30,27 @@ class _Spent(msgspec.Struct):
     v: Literal[1] = 1
 
 
-@contextmanager
-def opened(path: Path, command: str = "compare") -> Iterator["Folder"]:
-    """One process at a time. The lock goes with the process, however that ends."""
+def make_folder(path: Path) -> None:
     try:
         path.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(
             f"{path}: cannot make the folder: {error.strerror}. Change --out."
         ) from None
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Whole or not at all."""
+    new = path.with_name(f"{path.name}.new")
+    with open(new, "wb", opener=_private) as file:
+        file.write(data)
+    os.replace(new, path)
+
+
+@contextmanager
+def opened(path: Path, command: str = "compare") -> Iterator["Folder"]:
+    """One process at a time. The lock goes with the process, however that ends."""
+    make_folder(path)
     with open(path / "results.jsonl", "a+b", opener=_private) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -52,6 +64,7 @@ def opened(path: Path, command: str = "compare") -> Iterator["Folder"]:
 class Folder:
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path = path
+        self.policies = path / "policies-used"
         self._file = file
         self.results = self._read()
         #: Every token, also those of trials that were cut off and so have no result.
@@ -75,13 +88,11 @@ class Folder:
                 )
         self.write("setup.json", json.dumps(setup, indent=2).encode())
 
-    def freeze(self, policies: Mapping[str, bytes]) -> Path:
+    def freeze(self, policies: Mapping[str, bytes]) -> None:
         """Copy the policies, so that an edit during the run can't change an arm half-way."""
-        folder = self.path / "policies-used"
-        folder.mkdir(0o700, exist_ok=True)
+        self.policies.mkdir(0o700, exist_ok=True)
         for name, source in policies.items():
-            self.write(f"{folder.name}/{name}.md", source)
-        return folder
+            write_whole(self.policies / f"{name}.md", source)
 
     def add(self, result: Result) -> None:
         self._file.write(msgspec.json.encode(result) + b"\n")
@@ -99,10 +110,7 @@ class Folder:
         return open(self.path / name, "wb", opener=_private)
 
     def write(self, name: str, data: bytes) -> None:
-        """Whole or not at all."""
-        with self.create(f"{name}.new") as file:
-            file.write(data)
-        os.replace(self.path / f"{name}.new", self.path / name)
+        write_whole(self.path / name, data)
 
     def _read_spent(self) -> Spending:
         spent = sum((result.spending for result in self.results), Spending())

@@ -46,6 +46,10 @@ class Result(Struct, kw_only=True):
     cost: Spending | None = None
 
     @property
+    def key(self) -> tuple[str, str, int]:
+        return self.arm, self.task, self.trial
+
+    @property
     def spending(self) -> Spending:
         return self.cost or unpriced(self.tokens)
 

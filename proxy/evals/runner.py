@@ -10,13 +10,14 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from time import monotonic
 
 from proxy.config import Config
 from proxy.core.policy.routes import DEFAULT, Route
 from proxy.core.wire.codec import Json
+from proxy.engine.aliases import mark
 from proxy.engine.events import Listener, TurnEvent
 from proxy.evals import command, outcome, spending
 from proxy.evals.arms import Job
@@ -47,6 +48,14 @@ class Terms:
     patience: int
 
 
+@dataclass
+class _Heard:
+    """What the proxy has told of one attempt."""
+
+    turns: list[Json] = field(default_factory=list)
+    cost: Spending = field(default_factory=Spending)
+
+
 class Runner(Listener):
     """`told` hears of each result, and `listeners` of each thought and turn."""
 
@@ -62,8 +71,8 @@ class Runner(Listener):
         self._folder = folder
         self._told = told
         self._routes = {DEFAULT: replace(terms.route, think="off", meter=True, models=())}
-        self._turns: dict[str, list[Json]] = {}
-        self._costs: dict[str, Spending] = {}
+        #: By the mark of a trial's label, since `redact` may change the label itself.
+        self._heard: dict[str, _Heard] = {}
         self._prices = Prices()
         self._halt = asyncio.Event()
         self._streak = 0
@@ -93,19 +102,14 @@ class Runner(Listener):
     def turn(self, event: TurnEvent) -> None:
         line = turn_line(event)
         cost = spending.of_turn(spending.entry(TurnEntry, line), self._prices)
-        if (label := line["conversation"]) in self._turns:
-            self._turns[label].append(line)
-            self._costs[label] += cost
+        if heard := self._heard.get(mark(line["conversation"] or "")):
+            heard.turns.append(line)
+            heard.cost += cost
         self._folder.spend(cost)
         self._check_budget()
 
-    @property
-    def over_budget(self) -> bool:
-        return self._terms.budget is not None and self._folder.spent.tokens >= self._terms.budget
-
     def _check_budget(self) -> None:
-        if self.over_budget:
-            budget = self._terms.budget
+        if (budget := self._terms.budget) and self._folder.spent.tokens >= budget:
             self.halt(f"the budget of {budget:,} tokens is spent. Raise --budget to go on.")
 
     async def _work(self, queue: deque[Job], url: str, traffic: Traffic) -> None:
@@ -130,8 +134,8 @@ class Runner(Listener):
     async def _attempt(self, job: Job, url: str, traffic: Traffic) -> Result | None:
         key, arm = secrets.token_hex(6), job.arm
         label = f"{' '.join(job.task.split())[:40]} {arm.name} #{job.trial} {key}"
-        turns = self._turns.setdefault(label, [])
-        self._costs[label] = Spending()
+        heard = self._heard[mark(label)] = _Heard()
+        turns = heard.turns
         self._routes[key] = replace(
             self._routes[DEFAULT],
             name=ROUTE,
@@ -161,7 +165,7 @@ class Runner(Listener):
                         return None
                 await _settled(traffic, label)
                 kind, reason = outcome.judge(status, turns)
-        del self._turns[label]
+        del self._heard[mark(label)]
         usage = outcome.usage(turns)
         return Result(
             task=job.task,
@@ -179,7 +183,7 @@ class Runner(Listener):
             policy_version=arm.policy_version,
             conversation=label,
             output=output,
-            cost=self._costs.pop(label),
+            cost=heard.cost,
         )
 
     async def _wait(self, child: asyncio.subprocess.Process) -> int | None:

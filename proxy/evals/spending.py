@@ -1,11 +1,13 @@
 """What trials cost, in tokens and in dollars."""
 
+import json
 from datetime import UTC, datetime
 from typing import TypeVar
 
 import msgspec
 
-from proxy.core.wire.codec import Json, dumps
+from proxy.core.wire.codec import Json
+from proxy.core.wire.usage import billed
 from proxy.prices import UNKNOWN, Dollars, Prices, show
 from proxy.thoughts.cost import cost_of
 from proxy.thoughts.entries import ThoughtEntry, TurnEntry, Usage
@@ -48,10 +50,26 @@ def of_turn(turn: TurnEntry, prices: Prices) -> Spending:
     return Spending(_tokens(turn.usage), cost.total, thinking, cost.thinking)
 
 
+def of_answer(model: str, usage: Json, prices: Prices) -> Spending:
+    """For one request that went straight to the upstream. Without usage, it never began."""
+    if not usage:
+        return Spending()
+    line = {
+        "model": model,
+        "rounds": 1,
+        "usage": billed([usage]),
+        "round_details": [{"usage": usage}],
+    }
+    turn = entry(TurnEntry, line)
+    return Spending(_tokens(turn.usage), cost_of(turn, prices).total)
+
+
 def entry(kind: type[E], line: Json) -> E:
     """A line that is being logged now, as the log's readers will see it."""
     stamp = {"v": 1, "ts": datetime.now(UTC).isoformat(), "id": line.get("id") or ""}
-    return msgspec.json.decode(dumps(line | stamp), type=kind)
+    text = json.dumps(msgspec.to_builtins(line | stamp), ensure_ascii=False)
+    # A caller or a model may send half a surrogate pair, which no decoder takes.
+    return msgspec.json.decode(text.encode(errors="replace"), type=kind)
 
 
 def _tokens(usage: Usage | None) -> int:

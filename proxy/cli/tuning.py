@@ -1,0 +1,141 @@
+"""A run of `tune` at a terminal: real trials, the real model, progress and the report."""
+
+import shlex
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from proxy.cli import process, trials
+from proxy.config import Config
+from proxy.config.policies import DEFAULT_FOLDER, Policies
+from proxy.config.policy_warnings import problems
+from proxy.drafting.ask import Author
+from proxy.evals import plot, setup, summary
+from proxy.evals.arms import Job
+from proxy.evals.folder import Folder, make_folder, opened
+from proxy.evals.outcome import Result
+from proxy.evals.runner import Runner, Terms
+from proxy.evals.tuning import winner
+from proxy.evals.tuning.lab import Outside
+from proxy.evals.tuning.plan import Plan
+from proxy.evals.tuning.run import Tested, Tuning
+from proxy.evals.tuning.search import Found
+from proxy.evals.tuning.settle import Stopped
+from proxy.evals.tuning.transcript import Transcripts
+from proxy.prices import Prices
+from proxy.text import count, one_line, printable
+
+
+def run(plan: Plan, terms: Terms, config: Config, out: Path, as_json: bool) -> int:
+    author = Author(config, plan.model)
+    home = config.policies or DEFAULT_FOLDER
+    process.make_state_dir(config)
+    make_folder(out)
+    with opened(out / "search", "tune") as searched, opened(out / "held-out", "tune") as held_out:
+        fixed = setup.of(terms.command, int(terms.timeout), terms.route, config)
+        tuning = Tuning(plan, fixed, searched, held_out)
+        process.say(
+            f"tuning {plan.policy.name} on {count(len(plan.searched), 'task')}, with "
+            f"{len(plan.held_out)} held out, against {terms.route.upstream}. Results go to {out}."
+        )
+        if not config.log_thoughts:
+            process.say("warning: log_thoughts is off, so the model will read no thoughts.")
+        process.tune()
+        run_trials = _Trials(tuning, terms, replace(config, log_content=True))
+        outside = Outside(run_trials, author.ask, process.say, Prices(config.prices))
+        names = partial(winner.free_names, plan.policy.name)
+        try:
+            outcome = tuning.run(outside, lambda: next(names(_taken(home))))
+        except (Stopped, KeyboardInterrupt) as stop:
+            process.say(f"stopped: {str(stop) or 'interrupted by SIGINT.'}")
+            process.say(f"spent {tuning.spent} so far. The same command resumes.")
+            return stop.status if isinstance(stop, Stopped) else 130
+        if isinstance(outcome, Found):
+            print(_nothing_found(tuning, outcome, as_json))
+            return int(outcome.cut_short)
+        if not (outcome.choice.file and Path(outcome.choice.file).exists()):
+            outcome.choice.file = str(winner.write(plan, outcome, home, _taken(home)).absolute())
+            tuning.record.save(out)
+        held_out.write("passk.svg", plot.as_svg(outcome.findings.report).encode())
+        print(_report(tuning, outcome, as_json))
+        return 0
+
+
+def _taken(home: Path) -> Container[str]:
+    return Policies(home if home.is_dir() else None).paths()
+
+
+class _Trials:
+    """Runs jobs with `compare`'s runner."""
+
+    def __init__(self, tuning: Tuning, terms: Terms, config: Config) -> None:
+        self._tuning = tuning
+        self._terms = terms
+        self._config = config
+        self._progress = trials.Progress(self._label)
+
+    def __call__(self, folder: Folder, jobs: Sequence[Job], limit: int, patience: int) -> str:
+        # Nothing reads a held-out trial but its score, so none gets a transcript.
+        recorders = [Transcripts(folder, self._config)] if folder is self._tuning.searched else []
+
+        def told(result: Result) -> None:
+            for recorder in recorders:
+                recorder.ended(result)
+            self._progress(result)
+
+        terms = replace(self._terms, budget=limit, patience=patience)
+        runner = Runner(terms, folder, told, recorders)
+        if caught := trials.run(runner, jobs, replace(self._config, policies=folder.policies)):
+            raise Stopped(runner.stopped, 128 + caught)
+        return runner.stopped
+
+    def _label(self, _: Result) -> str:
+        tuning, plan = self._tuning, self._tuning.plan
+        used = f"{tuning.spent.tokens / plan.budget:.0%} of budget"
+        if not tuning.record.choice:
+            return f"search, {used}"
+        done = sum(result.success is not None for result in tuning.held_out.results)
+        return f"held-out {done}/{2 * len(plan.held_out) * plan.trials}, {used}"
+
+
+def _nothing_found(tuning: Tuning, found: Found, as_json: bool) -> str:
+    if as_json:
+        more = {"verdict": "no_winner", "search_ended": found.why_it_ended}
+        return summary.sum_up([], []).as_json(tuning.spent, **more, file=None, diff=None)
+    lines = [
+        f"The search ended: {found.why_it_ended}",
+        f"It found nothing better than {tuning.plan.policy.name}, so there is no gain to show. "
+        "No policy was written, and the held-out tasks are still unused.",
+        _cost(tuning),
+    ]
+    return "\n".join(map(one_line, lines))
+
+
+def _report(tuning: Tuning, tested: Tested, as_json: bool) -> str:
+    choice, diff = tested.choice, winner.diff(tuning.plan.policy, tested.winner)
+    if as_json:
+        more = {"verdict": tested.verdict, "search_ended": choice.why_search_ended}
+        return tested.findings.as_json(tuning.spent, **more, file=choice.file, diff=diff)
+    file = Path(choice.file)
+    if file.is_relative_to(Path.cwd()):
+        file = file.relative_to(Path.cwd())
+    lines = [
+        f"The search ended: {choice.why_search_ended}",
+        _cost(tuning),
+        winner.verdict(tuning.plan, tested),
+        f"Wrote {file}. A model wrote it, so review it before use.",
+    ]
+    lines += [f"Warning: {file.stem}: {problem}" for problem in problems(tested.winner)]
+    if tested.verdict == "gain":
+        use = ["think-proxy", "serve", "--policies", str(file.parent), "--policy", file.stem]
+        lines.append(f"Then run: {shlex.join(use)}")
+    table = f"On the held-out tasks alone:\n{tested.findings.as_text()}"
+    return "\n\n".join([printable(diff), table, "\n".join(map(one_line, lines))])
+
+
+def _cost(tuning: Tuning) -> str:
+    return (
+        f"Spent {tuning.spent} in all: {tuning.searched.spent} on the search's trials, "
+        f"{tuning.record.spent} on proposals and {tuning.held_out.spent} on the held-out test."
+    )

@@ -1,0 +1,1 @@
+"""`tune`: search for a better policy on some tasks, and test it once on the others."""

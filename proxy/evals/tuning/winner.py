@@ -1,0 +1,54 @@
+"""The winning policy: its name, its file, and what is said of it."""
+
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from difflib import unified_diff
+from itertools import count
+from pathlib import Path
+
+from proxy.config import policy_text
+from proxy.core.policy.prompt import Policy
+from proxy.evals.tuning.plan import Plan
+from proxy.evals.tuning.run import Tested
+
+_VERDICTS = {
+    "gain": "{new} did better than {old} on {tasks} tasks that the search never saw.",
+    "loss": "{new} did worse than {old} on {tasks} tasks that the search never saw. Keep {old}.",
+    "unproven": "The data can't show that {new} is better than {old}, on {tasks} held-out tasks.",
+}
+
+
+def free_names(first: str, taken: Container[str]) -> Iterator[str]:
+    """`airline-tuned`, `airline-tuned-2` and so on."""
+    stem = first.partition("-tuned")[0]
+    names = (f"{stem}-tuned" if number == 1 else f"{stem}-tuned-{number}" for number in count(1))
+    return (name for name in names if name not in taken)
+
+
+def verdict(plan: Plan, tested: Tested) -> str:
+    tasks = sum(pair.tasks for pair in tested.findings.report.comparisons)
+    return _VERDICTS[tested.verdict].format(
+        old=plan.policy.name, new=tested.winner.name, tasks=tasks
+    )
+
+
+def diff(old: Policy, new: Policy) -> str:
+    before, after = (policy_text.write(policy).splitlines() for policy in (old, new))
+    return "\n".join(unified_diff(before, after, old.name, new.name, lineterm=""))
+
+
+def write(plan: Plan, tested: Tested, folder: Path, taken: Container[str]) -> Path:
+    """Under the first name that is free by now."""
+    comment = (
+        f"Model-written: {tested.choice.model} rewrote {plan.policy.name} (version "
+        f"{plan.policy.version}) in think-proxy tune. Review it before use.\n"
+        + verdict(plan, tested)
+    )
+    text = policy_text.write(tested.winner, comment)
+    folder.mkdir(parents=True, exist_ok=True)
+    names = free_names(plan.policy.name, taken)
+    while True:
+        path = folder / f"{next(names)}.md"
+        with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
+            file.write(text)
+            return path
