@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from proxy.cli import options, trials
 from proxy.config.policies import Policies
 from proxy.core.policy.prompt import BARE
+from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
 from proxy.evals import tasks
 from proxy.evals.tuning.plan import Plan, split
@@ -58,7 +59,7 @@ def main(args: Namespace) -> int:
     policy = Policies(config.policies).get((args.policy or route.policy).strip().lower())
     if policy is BARE:
         raise UserError("none has no prompt to improve. Start from another --policy, as general.")
-    think = config.routes["default"].think if args.think else route.think
+    think = config.routes[DEFAULT].think if args.think else route.think
     if think == "off":
         raise UserError("thinking is off, so no policy would be used. Add --think on.")
     if not args.model.strip():

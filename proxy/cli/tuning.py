@@ -10,6 +10,7 @@ from proxy.cli import process, trials
 from proxy.config import Config
 from proxy.config.policies import DEFAULT_FOLDER, Policies
 from proxy.config.policy_warnings import problems
+from proxy.core.policy import routes
 from proxy.drafting.ask import Author
 from proxy.evals import plot, setup, summary
 from proxy.evals.arms import Job
@@ -28,7 +29,9 @@ from proxy.text import count, one_line, printable
 
 
 def run(plan: Plan, terms: Terms, config: Config, out: Path, as_json: bool) -> int:
-    author = Author(config, plan.model)
+    # A route that lists the proposing model comes first, and then the one that the trials take.
+    listed = routes.for_model(config.routes, plan.model).name != routes.DEFAULT
+    author = Author(config, plan.model, "" if listed else terms.route.name)
     home = config.policies or DEFAULT_FOLDER
     process.make_state_dir(config)
     make_folder(out)

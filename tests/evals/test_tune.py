@@ -63,6 +63,7 @@ async def tune(upstream, tmp_path):
 
     async def start(*flags):
         fixed = "--config config.toml --policy desk --tasks tasks.txt --state-dir state --trials 1"
+        fixed += " --proposals 3"
         model = ("--model", "claude-opus-4-5", "--budget", "200k", "--upstream", upstream.url)
         process = await asyncio.create_subprocess_exec(
             *(*COMMAND, "tune", *fixed.split(), *model, *flags, "--", *LEAKY),
