@@ -1,4 +1,4 @@
-"""`think-proxy check`: find what would stop a start or break a request, without sending one."""
+"""`think-proxy check`: find what would stop a start or break a request, without calling a model."""
 
 import asyncio
 from argparse import ArgumentParser, Namespace
@@ -6,24 +6,38 @@ from argparse import ArgumentParser, Namespace
 from proxy.cli import options
 from proxy.config import Config
 from proxy.config.policies import Policies
+from proxy.config.policy_warnings import warnings
+from proxy.core.policy.routes import Route
+from proxy.core.wire.errors import ApiError
 from proxy.errors import UserError
+from proxy.platforms.aws_signing import AwsSigner
+from proxy.server import upstream
+from proxy.server.call import Call
+from proxy.server.exchange import Headers
 from proxy.server.settings import check_routes
+from proxy.server.upstream import Upstreams
 from proxy.store import StoreError, open_store
 from proxy.text import count, printable
+
+_PROBE_SECONDS = 10
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add(parser)
+    parser.add_argument(
+        "--connect", action="store_true", help="see whether each upstream answers; costs no tokens"
+    )
 
 
 def main(args: Namespace) -> int:
     config = options.load(args)
     policies = Policies(config.policies)
+    for warning in warnings(policies):
+        print(printable(f"warning: {warning}"))
     problems = []
-    for name, path in policies.paths().items():
+    for name in policies.paths():
         try:
-            if policies.get(name).lacks_native_form:
-                print(printable(f"warning: {path}: it speaks of the think tool, so add `native`."))
+            policies.get(name)
         except UserError as error:
             problems.append(str(error))
     if problems:
@@ -35,8 +49,43 @@ def main(args: Namespace) -> int:
         print(
             f"route {route.name}: think {route.think}, policy {route.policy}, to {route.upstream}"
         )
+    if args.connect and (failed := asyncio.run(_connect(config))):
+        raise UserError(f"the upstream cannot be used for: {', '.join(failed)}.")
     print(f"ok: {count(len(config.routes), 'route')}, {len(policies.paths())} policies")
     return 0
+
+
+async def _connect(config: Config) -> list[str]:
+    """Say how each route's upstream answers. Returns the names of the routes that failed."""
+    routes, upstreams, signer = config.routes.values(), Upstreams(), AwsSigner()
+    try:
+        results = await asyncio.gather(*(_probe(route, upstreams, signer) for route in routes))
+    finally:
+        await upstreams.close()
+    for route, (_, words) in zip(routes, results, strict=True):
+        print(printable(f"route {route.name}: {words}"), flush=True)
+    return [route.name for route, (works, _) in zip(routes, results, strict=True) if not works]
+
+
+async def _probe(route: Route, upstreams: Upstreams, signer: AwsSigner) -> tuple[bool, str]:
+    """Ask for the list of models, with no credential. A refusal is an answer too."""
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            call = Call(route, "GET", "/v1/models", Headers())
+            response = await upstreams.send(call, None, decompress=False)
+            response.close()
+        if route.auth == "aws":
+            await asyncio.to_thread(signer.credentials)
+    except TimeoutError:
+        return False, f"the upstream {route.upstream} gave no answer in {_PROBE_SECONDS} s."
+    except upstream.ERRORS as error:
+        return False, str(upstream.to_error(error, route))
+    except ApiError as error:
+        return False, f"the upstream answers, but the proxy {error}"
+    # The proxy follows no redirect, and a gateway in front of a dead service answers so.
+    if 300 <= response.status < 400 or response.status in (502, 503, 504):
+        return False, f"the upstream {route.upstream} answers with status {response.status}."
+    return True, f"the upstream answers (status {response.status} to a request with no key)"
 
 
 async def _check_store(config: Config) -> None:

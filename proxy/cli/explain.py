@@ -24,6 +24,7 @@ from proxy.errors import UserError
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("request", metavar="REQUEST.json", help="a request body; - reads stdin")
     parser.add_argument("--route", metavar="R", help="as the x-think-route header")
+    parser.add_argument("--model", metavar="M", help="for a Bedrock or Vertex body, which has none")
     options.add(parser, "think", "policy", "policies", "cache")
 
 
@@ -48,6 +49,7 @@ def main(args: Namespace) -> int:
 
 def _explain(args: Namespace, body: bytes, noted: list[str]) -> bytes:
     config, request = options.load(args), Request(body)
+    request.model = request.model or args.model or ""
     if args.route:
         route = routes.named(config.routes, args.route)
     else:

@@ -1,15 +1,28 @@
 """The flags that stand for settings, shared by the commands."""
 
 import os
+import secrets
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import Any
 from urllib.parse import urlsplit
 
 from proxy import config
+from proxy.config import clouds
+from proxy.config.clouds import Cloud
+from proxy.core.policy.routes import Route
+
+_COMMAND_KEY = "THINK_PROXY_COMMAND_KEY"
 
 FLAGS = {
     "host": ("H", "address to listen on (default 127.0.0.1)"),
     "port": ("P", "port to listen on (default 8787; 0 picks a free one)"),
     "upstream": ("URL", "the Messages API server (default https://api.anthropic.com)"),
+    "platform": (
+        "NAME",
+        f"the upstream's cloud, if its host doesn't say: {', '.join(clouds.CLOUDS)}",
+    ),
+    "auth": ("WHO", "caller (pass on the caller's key; the default) or aws (the proxy signs)"),
+    "aws_region": ("R", "the region to sign for, if the upstream's host doesn't say"),
     "config": ("F", "a TOML config file"),
     "think": ("MODE", "on (pick by model; the default), tool, native or off"),
     "policy": ("NAME", "the default policy (default general)"),
@@ -39,14 +52,54 @@ def add(parser: ArgumentParser, *names: str) -> None:
 
 
 def load(args: Namespace) -> config.Config:
-    return config.load({name: getattr(args, name, None) for name in (*FLAGS, *SWITCHES)})
+    return config.load(_given(args))
 
 
-def client_environment(base_url: str) -> dict[str, str]:
-    """This process's variables, for a command that is to reach the proxy directly."""
+def load_for_command(args: Namespace) -> config.Config:
+    """For a private proxy. A route that signs gets a proxy key, made here for the command."""
+    os.environ[_COMMAND_KEY] = secrets.token_hex(24)
+    return config.load(_given(args) | {"command_key_env": _COMMAND_KEY})
+
+
+def _given(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name, None) for name in (*FLAGS, *SWITCHES)}
+
+
+def client_environment(base_url: str, route: Route | None = None) -> dict[str, str]:
+    """This process's variables, for a command that is to reach `route` on the proxy directly."""
     environment = {**os.environ, "ANTHROPIC_BASE_URL": base_url}
+    for cloud in _clouds_behind(route) if route else ():
+        environment |= dict.fromkeys(cloud.url_variables, base_url)
+        if cloud is clouds.FOUNDRY:  # its client refuses a resource beside a base URL
+            environment.pop("ANTHROPIC_FOUNDRY_RESOURCE", None)
+    if route and route.auth == "aws":
+        names = ["ANTHROPIC_API_KEY", *(cloud.key_variable for cloud in _clouds_behind(route))]
+        environment |= dict.fromkeys(names, _first_proxy_key(route))
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
         bypass = environment.get("no_proxy") or environment.get("NO_PROXY")
         bypass = ",".join(filter(None, [bypass, urlsplit(base_url).hostname]))
         environment |= {"no_proxy": bypass, "NO_PROXY": bypass}
     return environment
+
+
+def _first_proxy_key(route: Route) -> str:
+    """Empty if its variable is not set, which the proxy reports when it starts."""
+    return os.environ.get(route.proxy_key_env, "").strip(", \n").partition(",")[0].strip()
+
+
+def bypass_warnings(route: Route) -> list[str]:
+    """A line for each cloud that the command is set to use, and would reach without the proxy."""
+    return [
+        f"warning: {cloud.switch} is set, but the upstream is not known to be {cloud.title}, so "
+        f"those calls will not pass the proxy. Set --upstream, or --platform {cloud.name}."
+        for cloud in clouds.CLOUDS.values()
+        if os.environ.get(cloud.switch, "").lower() not in ("", "0", "false")
+        and cloud not in _clouds_behind(route)
+    ]
+
+
+def _clouds_behind(route: Route) -> tuple[Cloud, ...]:
+    """Only these clouds' clients may be pointed at the route, since they bring credentials."""
+    if cloud := clouds.cloud_of(route):
+        return (cloud,)
+    return (clouds.BEDROCK, clouds.MANTLE) if route.auth == "aws" else ()

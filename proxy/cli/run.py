@@ -18,6 +18,7 @@ from pathlib import Path
 
 from proxy.cli import options, process
 from proxy.config import Config
+from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
 from proxy.server.listen import listen, url_of
 from proxy.server.serving import running
@@ -42,7 +43,10 @@ def main(args: Namespace) -> int:
     command = args.command[args.command[:1] == ["--"] :]
     if not command:
         raise UserError("name the command to run: think-proxy run -- CMD…")
-    config = options.load(args)
+    config = options.load_for_command(args)
+    route = config.routes[DEFAULT]
+    for warning in options.bypass_warnings(route):
+        process.say(warning)
     process.make_state_dir(config)
     bound = listen(args.host or "127.0.0.1", config.port if args.port else 0)
     admin = listen(config.admin_host, config.admin_port or 0) if args.admin_port else None
@@ -60,7 +64,7 @@ def main(args: Namespace) -> int:
             child = os.posix_spawnp(
                 command[0],
                 command,
-                options.client_environment(url_of(bound)),
+                options.client_environment(url_of(bound), route),
                 setsigmask=before,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
@@ -84,7 +88,8 @@ async def _serve(
 ) -> None:
     async with AsyncExitStack() as stack:
         try:
-            listeners = await process.start_admin(stack, config, admin) if admin else []
+            url = url_of(bound)
+            listeners = await process.start_admin(stack, config, admin, url) if admin else []
             warn = partial(_append, config.state_dir / "run.log")
             await stack.enter_async_context(running(config, bound, warn, listeners))
         except Exception as error:

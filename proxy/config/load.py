@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy import text
+from proxy.config.route_rules import check_route
 from proxy.config.schema import (
     MODEL_KEYS,
     PRICE_KEYS,
@@ -27,7 +28,10 @@ from proxy.errors import UserError
 
 
 def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Config:
-    """`flags` maps settings, and `config` for the file, to values. `None` means not given."""
+    """`flags` maps settings, and `config` for the file, to values. `None` means not given.
+
+    Its `command_key_env` names a variable with a proxy key that was made for one command.
+    """
     name = flags.get("config") or environ.get("THINK_PROXY_CONFIG")
     file = Path(os.path.expanduser(name)).absolute() if name else None
     table = _read(file) if file else {}
@@ -61,14 +65,14 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
                 "top-level settings are the route named default). Rename it."
             )
         own = _check(settings, ROUTE_KEYS, file, f"routes.{title}.")
+        # These two describe an upstream, so they do not pass to a route that has another.
+        if own.get("upstream", default.upstream) != default.upstream:
+            own = {"platform": "", "aws_region": ""} | own
         routes[name] = replace(default, name=name, **own)
-    for route in routes.values():
-        if bool(route.api_key_env) != bool(route.proxy_key_env):
-            raise UserError(
-                f"{file or 'environment'}: route {route.name}: set both api_key_env and "
-                "proxy_key_env, or neither. A route that holds the upstream's key must ask its "
-                "callers for one."
-            )
+    for name, route in routes.items():
+        if route.auth == "aws" and flags.get("command_key_env"):
+            route = _for_one_command(route, flags["command_key_env"], environ)
+        routes[name] = check_route(route, file)
     model_table = tuple(
         (glob, replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'"{glob}".')))
         for glob, row in model_tables.items()
@@ -81,6 +85,15 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
             "token. Set THINK_PROXY_ADMIN_TOKEN."
         )
     return config
+
+
+def _for_one_command(route: Route, key_env: str, environ: Mapping[str, str]) -> Route:
+    """Have a route take the command's key, unless it has keys of its own at hand."""
+    if environ.get(route.proxy_key_env, "").strip(", \n"):
+        return route
+    # The key is new each time, and a later command must still find this one's hidden rounds.
+    owner = "route" if route.owner == "credential" else route.owner
+    return replace(route, proxy_key_env=key_env, owner=owner)
 
 
 def _price(glob: str, row: Mapping[str, Any], file: Path | None) -> dict[str, float]:

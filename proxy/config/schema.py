@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from proxy.config.clouds import CLOUDS, MANTLE
 from proxy.core.policy.models import ModelTable
 from proxy.core.policy.routes import DEFAULT, THINK_VALUES, Route
 
 MB = 1 << 20
 SQLITE = "sqlite:///"
+NO_VERSION = "Leave out /v1 and what follows: the caller's path brings it."
 Reader = Callable[[Any], Any]
 
 
@@ -149,8 +151,19 @@ def _upstream(value: Any) -> str:
             "Use an http:// or https:// URL with no query or password, "
             "such as https://api.anthropic.com."
         )
-    if url.path.endswith(("/v1", "/v1/messages")):
-        raise ValueError("Leave out /v1 and what follows: the caller's path brings it.")
+    if url.path.endswith("/v1/messages"):
+        raise ValueError(NO_VERSION)
+    return text
+
+
+def _platform(value: Any) -> str:
+    name = _text(value).lower()
+    return name and str(_one_of(tuple(CLOUDS))(MANTLE.name if name == "mantle" else name))
+
+
+def _region(value: Any) -> str:
+    if not re.fullmatch(r"([a-z]+(-[a-z]+)+-[0-9]+)?", text := _text(value).lower()):
+        raise ValueError("Use an AWS region, such as us-east-1.")
     return text
 
 
@@ -198,6 +211,9 @@ ROUTE_KEYS: dict[str, Reader] = {
     "owner": _owner,
     "hold_text": _flag,
     "cache": _flag,
+    "platform": _platform,
+    "auth": _one_of(("caller", "aws")),
+    "aws_region": _region,
     "ca_file": _path,
     "api_key_env": _variable,
     "proxy_key_env": _variable,

@@ -4,18 +4,14 @@ The engine and the core see only Anthropic's own shape. A platform is a module w
 function that knows its paths, and an `Endpoint` subclass that converts to and from that shape.
 """
 
-from proxy.platforms import anthropic
+from proxy.platforms import anthropic, bedrock, vertex
 from proxy.platforms.endpoint import Endpoint
 
 __all__ = ["Endpoint", "endpoint_for"]
 
-_PLATFORMS = (anthropic.match,)
-_OTHER = Endpoint("other")
-
 
 def endpoint_for(method: str, path: str) -> Endpoint:
-    if method == "POST":
-        for match in _PLATFORMS:
-            if endpoint := match(path):
-                return endpoint
-    return _OTHER
+    """`path` is still percent-encoded. Anthropic's own API takes what no other platform knows."""
+    return (
+        bedrock.match(method, path) or vertex.match(method, path) or anthropic.match(method, path)
+    )

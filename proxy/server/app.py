@@ -9,6 +9,8 @@ from aiohttp import web
 
 from proxy import platforms
 from proxy.core.policy import routes
+from proxy.core.policy.routes import Route
+from proxy.core.wire import notes
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
 from proxy.engine.events import FaultEvent
@@ -17,7 +19,7 @@ from proxy.server import credentials
 from proxy.server.call import address
 from proxy.server.exchange import CallerLeft, Exchange
 from proxy.server.messages import Messages
-from proxy.server.relay import relay
+from proxy.server.relay import relay, relay_turn
 from proxy.server.services import Services
 
 _CLIMBS = re.compile(r"(?i)(/|\\|%2f|%5c)(\.|%2e){2}($|/|\\|;|%2f|%5c)")
@@ -57,13 +59,18 @@ class Proxy:
         headers, config = request.headers, self.services.settings.refresh()
         endpoint = platforms.endpoint_for(request.method, path)
         given = credentials.presented(headers)
-        journal = Journal(self.services.listeners, config, list(given))
-        if endpoint.purpose != "other":
+        journal = Journal(
+            self.services.listeners, config, given + credentials.signature_secrets(headers)
+        )
+        if endpoint.purpose != "other" or endpoint.only_relayed:
             journal.about.id = f"turn_{random.getrandbits(80):020x}"
             label = headers.get("x-think-conversation") or headers.get("x-claude-code-session-id")
             if label:
                 journal.about.conversation = journal.scrub(label)[:200]
-        if endpoint.purpose == "messages":
+            journal.about.model = endpoint.model or None
+        if endpoint.purpose == "messages" or endpoint.only_relayed:
+            journal.about.traceparent = headers.get("traceparent")
+            journal.about.tracestate = headers.get("tracestate")
             journal.begin_turn()
         return Exchange(request, path, query, endpoint, given, journal)
 
@@ -74,9 +81,10 @@ class Proxy:
             self._check(exchange.request, exchange.path)
             self.traffic.enter(exchange, config)
             route = None if route_name is None else routes.named(config.routes, route_name)
+            if route is None and exchange.endpoint.model:
+                route = routes.for_model(config.routes, exchange.endpoint.model)
             if exchange.endpoint.purpose == "other":
-                call = address(exchange, route or config.routes[routes.DEFAULT], services.via)
-                await relay(exchange, services.upstreams, call, config.max_relay_mb)
+                await self._relay(exchange, route or config.routes[routes.DEFAULT])
             else:
                 await Messages(services, exchange).serve(route)
         except ApiError as error:
@@ -94,6 +102,16 @@ class Proxy:
             services.listeners.fault(FaultEvent("internal", f"internal error:\n{trace}"))
             return Failure.of(ApiError(500, f"internal error ({type(error).__name__})."))
         return None
+
+    async def _relay(self, exchange: Exchange, route: Route) -> None:
+        call = address(exchange, route, self.services.via)
+        if reason := exchange.endpoint.only_relayed:
+            note = notes.RELAYED_ONLY.format(reason)
+            exchange.journal.note(note)
+            self.services.settings.warn_once(f"route {route.name}: {note}.")
+            await relay_turn(exchange, self.services, call)
+        else:
+            await relay(exchange, self.services, call)
 
     def _check(self, request: web.BaseRequest, path: str) -> None:
         headers, own = request.headers, self.services.via

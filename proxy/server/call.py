@@ -1,9 +1,17 @@
 """Where a caller's request goes upstream, and with which headers."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
+from yarl import URL
+
+from proxy.config import clouds
+from proxy.config.clouds import Cloud
 from proxy.core.policy.routes import Route
+from proxy.core.wire.errors import ApiError
+from proxy.platforms.aws_signing import AwsSigner
 from proxy.server import credentials
 from proxy.server.exchange import Exchange, Headers
 
@@ -22,6 +30,7 @@ _HOP_BY_HOP = frozenset(
         "upgrade",
     }
 )
+_REQUEST_IDS = ("request-id", "x-amzn-requestid", "apim-request-id")
 
 
 @dataclass(slots=True)
@@ -33,30 +42,103 @@ class Call:
     #: The path and query, still percent-encoded.
     target: str
     headers: Headers
-    #: The upstream key, if it is the route's and not the caller's.
-    held_key: str = ""
+    #: Sending it twice creates nothing twice, as it could with a file or a batch.
+    repeatable: bool = False
+    #: The route's own credentials that it carries, which the caller must not learn.
+    held: list[str] = field(default_factory=list)
+    #: The AWS service that the proxy signs it for, if it does.
+    aws_service: str = ""
 
     def conceal(self, body: bytes) -> bytes:
-        """An error may repeat the key that it was sent, which the caller must not learn."""
-        return body.replace(self.held_key.encode(), b"[credential]") if self.held_key else body
+        """An error may repeat what it was sent. Some JSON writers escape each slash in it."""
+        for secret in self.held:
+            for form in (secret, secret.replace("/", r"\/")):
+                body = body.replace(form.encode(), b"[credential]")
+        return body
+
+    async def sign(self, signer: AwsSigner, body: bytes, secrets: list[str]) -> None:
+        """Sign it for this body, and add to `secrets` what that took. Raises `ApiError`."""
+        base = URL(self.route.upstream)
+        self.headers["Host"] = base.host_port_subcomponent or ""
+        url = str(base).rstrip("/") + self.target
+        scope = (self.aws_service, clouds.aws_region(self.route))
+        signature = await signer.sign(self.method, url, self.headers, body, scope)
+        self.headers.update(signature.headers)
+        new = [secret for secret in signature.secrets if secret not in self.held]
+        self.held += new
+        secrets += new
 
 
 def address(exchange: Exchange, route: Route, via: str) -> Call:
-    """Raises `ApiError` if the route holds the upstream's key and the caller may not use it."""
-    request, journal = exchange.request, exchange.journal
+    """Raises `ApiError` if the caller may not use the route, or means to reach another cloud."""
+    request, journal, endpoint = exchange.request, exchange.journal, exchange.endpoint
     journal.about.route = route.name
     if route.conversation:
         journal.about.conversation = route.conversation
-    target = f"{exchange.path}?{exchange.query}" if exchange.query else exchange.path
+    if cloud := clouds.cloud_of(route):
+        _check_cloud(exchange, route, cloud)
+    elif len(endpoint.clouds) == 1:
+        cloud = endpoint.clouds[0]
+    if cloud:
+        journal.about.provider = cloud.provider
+    path = upstream_path(endpoint.path, route.upstream, cloud)
+    target = f"{path}?{exchange.query}" if exchange.query else path
     call = Call(route, request.method, target, end_to_end(request.headers))
+    call.repeatable = endpoint.purpose != "other"
     call.headers.add("Via", via)
-    if route.api_key_env:
-        call.held_key = credentials.held_key(route, exchange.credentials)
-        journal.secrets.append(call.held_key)
-        call.headers.popall("Authorization", None)
-        call.headers.popall("api-key", None)
-        call.headers["x-api-key"] = call.held_key
+    if route.proxy_key_env:
+        _use_routes_credential(exchange, call, cloud)
     return call
+
+
+def upstream_path(path: str, upstream: str, cloud: Cloud | None) -> str:
+    """A cloud's `/anthropic` may be in the upstream, the caller's base URL, both or neither."""
+    if path.startswith("/anthropic/") and urlsplit(upstream).path.endswith("/anthropic"):
+        return path.removeprefix("/anthropic")
+    if cloud and cloud.prefix and path.startswith("/v1/messages") and not urlsplit(upstream).path:
+        return cloud.prefix + path
+    return path
+
+
+def _check_cloud(exchange: Exchange, route: Route, cloud: Cloud) -> None:
+    """A request brings its cloud's credential along, which no other service may get."""
+    meant = exchange.endpoint.clouds
+    if meant and cloud not in meant:
+        titles = " or ".join(each.title for each in meant)
+    elif not cloud.aws_service and credentials.is_signed(exchange.request.headers):
+        titles = "AWS"
+    else:
+        return
+    raise ApiError(
+        400,
+        f"this request is for {titles}, but the upstream of route {route.name} is {cloud.title}. "
+        "Set `upstream` to the endpoint that the client would use without the proxy.",
+    )
+
+
+def _use_routes_credential(exchange: Exchange, call: Call, cloud: Cloud | None) -> None:
+    request, route = exchange.request, call.route
+    for name in credentials.HEADERS:
+        call.headers.popall(name, None)
+    if not credentials.has_proxy_key(route, exchange.credentials):
+        # A browser's preflight and a client's probe carry no key. They go on without one.
+        if request.method in ("OPTIONS", "HEAD") and not request.body_exists:
+            return
+        raise credentials.refusal(route, request.headers)
+    if route.auth == "aws":
+        # Where neither the host nor the path tells, it is Messages on AWS, which Mantle serves.
+        call.aws_service = (cloud and cloud.aws_service) or clouds.MANTLE.aws_service
+        return
+    key = os.environ[route.api_key_env].strip()
+    name, value = exchange.endpoint.key_header(key)
+    call.headers[name] = value
+    call.held.append(key)
+    exchange.journal.secrets.append(key)
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    """The upstream's name for a request. Anthropic's own comes before a cloud's."""
+    return next((headers[name] for name in _REQUEST_IDS if name in headers), None)
 
 
 def end_to_end(headers: Mapping[str, str]) -> Headers:

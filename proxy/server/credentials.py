@@ -1,28 +1,61 @@
-"""The caller's credentials, and which key goes upstream."""
+"""The caller's credentials, and whether it may use a route's own."""
 
 import hmac
 import os
+import re
 from collections.abc import Mapping
 
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
 
+#: Every header in which a caller proves who it is.
+HEADERS = (
+    "Authorization",
+    "x-api-key",
+    "api-key",
+    "X-Amz-Content-SHA256",
+    "X-Amz-Date",
+    "X-Amz-Security-Token",
+)
+_ACCESS_KEY_ID = re.compile(r"Credential=([^/]*)")
+
 
 def presented(headers: Mapping[str, str]) -> list[str]:
     """The caller's credentials. The same key in any of the headers is one credential."""
-    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip()}
+    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip()} - {""}
     token = headers.get("Authorization", "").strip()
     if token[:7].lower() == "bearer ":
         token = token[7:].strip()
+    elif is_signed(headers):
+        # A signature differs on every request, so its access key id stands for it. A client that
+        # can only sign gives its proxy key that way.
+        found = _ACCESS_KEY_ID.search(token)
+        token = found[1] if found and not keys else ""
     return sorted({*keys, token} - {""})
 
 
-def held_key(route: Route, given: list[str]) -> str:
-    """The route's own upstream key, for a caller who has shown one of its proxy keys."""
+def is_signed(headers: Mapping[str, str]) -> bool:
+    return headers.get("Authorization", "").startswith("AWS4-")
+
+
+def signature_secrets(headers: Mapping[str, str]) -> list[str]:
+    """What a signed request brings beside its access key id, and an error might repeat."""
+    if not is_signed(headers):
+        return []
+    signature = headers["Authorization"].rpartition("=")[2]
+    return [secret for secret in (signature, headers.get("X-Amz-Security-Token")) if secret]
+
+
+def has_proxy_key(route: Route, given: list[str]) -> bool:
     allowed = [_bytes(key.strip()) for key in os.environ[route.proxy_key_env].split(",")]
-    if not any(hmac.compare_digest(_bytes(mine), key) for mine in given for key in allowed):
-        raise ApiError(401, f"route {route.name} needs one of its proxy keys as the API key.")
-    return os.environ[route.api_key_env].strip()
+    return any(hmac.compare_digest(_bytes(mine), key) for mine in given for key in allowed)
+
+
+def refusal(route: Route, headers: Mapping[str, str]) -> ApiError:
+    message = f"route {route.name} needs one of its proxy keys as the API key."
+    if is_signed(headers):
+        message += " An AWS client takes it from AWS_BEARER_TOKEN_BEDROCK, and then does not sign."
+    return ApiError(401, message)
 
 
 def _bytes(text: str) -> bytes:

@@ -1,17 +1,14 @@
 """A Messages or token-count request: read it, pick its options, and hand it to the engine."""
 
 from contextlib import suppress
-from time import monotonic
 
 from proxy.core.history.survey import Options
 from proxy.core.policy import models, routes
 from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.policy.routes import Route
-from proxy.core.turn.summary import RoundSummary, Summary
 from proxy.core.wire import notes
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import ApiError
-from proxy.core.wire.failures import Failure
 from proxy.core.wire.request import Request
 from proxy.engine.run import run_turn
 from proxy.engine.storage import Storage
@@ -21,12 +18,9 @@ from proxy.server import body
 from proxy.server.call import Call, address
 from proxy.server.exchange import Exchange
 from proxy.server.owner import owner_of
-from proxy.server.relay import relay
+from proxy.server.relay import relay_turn
 from proxy.server.services import Services
 from proxy.server.turn_io import HttpCaller, HttpUpstream
-
-_UPSTREAM_ERROR = b'{"error":{"type":"upstream_error","message":"relayed unread"}}'
-_RELAYED = Summary(rounds=[RoundSummary()])
 
 
 class Messages:
@@ -45,7 +39,7 @@ class Messages:
         # A wrong name in the header is an error even with thinking off.
         policy = self._policy(name) if think != "off" or name != route.policy else BARE
         try:
-            if think != "off" or route.meter:
+            if think != "off" or route.meter or self._config.log_content:
                 return await self._run(call, think, policy)
         except WrongShape as reason:
             self._journal.note(notes.NOT_UNDERSTOOD.format(reason))
@@ -53,7 +47,7 @@ class Messages:
             if think != "off":
                 raise unreadable.error from None
         self._request = None
-        await self._relay(call)
+        await relay_turn(self._exchange, self._services, call)
 
     async def _run(self, call: Call, think: str, policy: Policy) -> None:
         exchange, journal, services = self._exchange, self._journal, self._services
@@ -67,20 +61,8 @@ class Messages:
             journal.about.conversation,
         )
         storage = Storage(services.store, exchange.credentials, journal, self._hold)
-        upstream = HttpUpstream(exchange, services.upstreams, call)
+        upstream = HttpUpstream(exchange, services, call)
         await run_turn(request, options, storage, upstream, HttpCaller(exchange, upstream), journal)
-
-    async def _relay(self, call: Call) -> None:
-        journal, limit = self._journal, self._config.max_relay_mb
-        journal.summary = _RELAYED
-        trip = journal.start_trip()
-        try:
-            status, trip.request_id = await relay(
-                self._exchange, self._services.upstreams, call, limit
-            )
-        finally:
-            trip.ms = round((monotonic() - trip.began) * 1000, 2)
-        journal.end(Failure(status, _UPSTREAM_ERROR, False) if status >= 400 else None)
 
     async def _route_by_model(self) -> Route:
         known = self._config.routes
@@ -111,7 +93,7 @@ class Messages:
                 self._request = await compute(len(data), exchange.endpoint.read_request, data)
             except ApiError as error:
                 raise _Unreadable(error) from None
-            self._journal.about.model = self._journal.scrub(self._request.model)[:200] or None
+            self._journal.about.model = self._request.model or None
         return self._request
 
     def _hold(self, size: int) -> None:

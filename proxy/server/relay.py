@@ -1,30 +1,40 @@
 """Pass a request and its reply on, byte for byte and unbuffered."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from time import monotonic
 
+from proxy.core.turn.summary import RoundSummary, Summary
 from proxy.core.wire.errors import ApiError
+from proxy.core.wire.failures import Failure
 from proxy.server import body, upstream
-from proxy.server.call import Call, end_to_end
+from proxy.server.call import Call, end_to_end, request_id
 from proxy.server.exchange import CallerLeft, Exchange
-from proxy.server.upstream import Upstreams
+from proxy.server.services import Services
+
+_UPSTREAM_ERROR = b'{"error":{"type":"upstream_error","message":"relayed unread"}}'
+_RELAYED = Summary(rounds=[RoundSummary()])
 
 
-async def relay(
-    exchange: Exchange, upstreams: Upstreams, call: Call, limit_mb: float
-) -> tuple[int, str | None]:
+async def relay_turn(exchange: Exchange, services: Services, call: Call) -> None:
+    """Relay a call of a model. The log gets a turn of one round, whose usage is not known."""
+    journal = exchange.journal
+    journal.summary = _RELAYED
+    trip = journal.start_trip()
+    try:
+        status, trip.request_id = await relay(exchange, services, call)
+    finally:
+        trip.ms = round((monotonic() - trip.began) * 1000, 2)
+    journal.end(Failure(status, _UPSTREAM_ERROR, False) if status >= 400 else None)
+
+
+async def relay(exchange: Exchange, services: Services, call: Call) -> tuple[int, str | None]:
     """Returns the status and the request id."""
-    request = exchange.request
-    data: bytes | AsyncIterator[bytes] | None = exchange.body
-    exchange.body = None
-    if data is None and request.body_exists:
-        body.check_size(request.content_length, "max_relay_mb", limit_mb)
-        whole = request.content.is_eof()
-        data = request.content.read_nowait() if whole else _upload(exchange, limit_mb)
-    if call.held_key:
+    data = await _outgoing(exchange, services, call)
+    if call.held:
         call.headers.popall("Accept-Encoding", None)  # so that an error can be searched for it
     try:
-        response = await upstreams.send(call, data, decompress=False)
+        response = await services.upstreams.send(call, data, decompress=False)
     except upstream.ERRORS as error:
         raise upstream.to_error(error, call.route) from None
     del data
@@ -32,7 +42,7 @@ async def relay(
         exchange.moved = monotonic()
         status, content = response.status, response.content
         headers = end_to_end(response.headers)
-        if call.held_key and status >= 400 and call.method != "HEAD":
+        if call.held and status >= 400 and call.method != "HEAD":
             headers.popall("Content-Length", None)
             await exchange.reply(status, headers, call.conceal(await content.read()))
         elif content.is_eof() and call.method != "HEAD":
@@ -53,7 +63,26 @@ async def relay(
         raise upstream.to_error(error, call.route) from None
     finally:
         response.close()
-    return status, response.headers.get("request-id")
+    return status, request_id(response.headers)
+
+
+async def _outgoing(
+    exchange: Exchange, services: Services, call: Call
+) -> bytes | AsyncIterator[bytes] | None:
+    """The body to send. It is read whole only if the call must be signed, which is done here."""
+    request, config = exchange.request, exchange.journal.config
+    data, exchange.body = exchange.body, None
+    if call.aws_service:
+        if data is None and request.body_exists:
+            hold = partial(services.traffic.hold, exchange, config=config)
+            data = await body.read(exchange, config.max_body_mb, hold)
+        await call.sign(services.signer, data or b"", exchange.journal.secrets)
+    if data is not None or not request.body_exists:
+        return data
+    body.check_size(request.content_length, "max_relay_mb", config.max_relay_mb)
+    if request.content.is_eof():
+        return request.content.read_nowait()
+    return _upload(exchange, config.max_relay_mb)
 
 
 async def _upload(exchange: Exchange, limit_mb: float) -> AsyncIterator[bytes]:

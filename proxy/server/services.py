@@ -1,8 +1,9 @@
 """What all the requests of one process share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.engine.listeners import Listeners
+from proxy.platforms.aws_signing import AwsSigner
 from proxy.server.settings import Settings
 from proxy.server.traffic import Traffic
 from proxy.server.upstream import Upstreams
@@ -18,3 +19,4 @@ class Services:
     listeners: Listeners
     #: This proxy's entry in the `Via` header, by which it knows a request of its own.
     via: str
+    signer: AwsSigner = field(default_factory=AwsSigner)

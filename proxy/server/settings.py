@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from time import monotonic
 
 from proxy import config as configuration
 from proxy.config import Config
 from proxy.config.policies import Policies, UnknownPolicy, stamp
 from proxy.config.schema import START_KEYS
-from proxy.core.policy.routes import DEFAULT
+from proxy.core.policy.routes import DEFAULT, Route
 from proxy.errors import UserError
 from proxy.server.upstream import tls_context
 
@@ -35,6 +36,18 @@ def check_routes(config: Config, policies: Policies) -> None:
         for key in ("api_key_env", "proxy_key_env"):
             if (name := getattr(route, key)) and not os.environ.get(name, "").strip(", \n"):
                 raise UserError(f"{where}{key}: the variable that it names is not set. Export it.")
+        if route.auth == "aws":
+            _check_signing(route, where)
+
+
+def _check_signing(route: Route, where: str) -> None:
+    if not route.proxy_key_env:
+        raise UserError(
+            f"{where}auth: a route that signs with the proxy's AWS credentials must ask its "
+            "callers for a key. Set proxy_key_env. Only `run` and `compare` make their own."
+        )
+    if not find_spec("botocore"):
+        raise UserError(f"{where}auth: signing needs botocore. Install think-proxy[aws].")
 
 
 class Settings:
@@ -46,6 +59,13 @@ class Settings:
         #: What is wrong with the file, if its last good version is in use.
         self.stale = ""
         self._retry_at = 0.0
+        self._warned: set[str] = set()
+
+    def warn_once(self, message: str) -> None:
+        """For what follows from the settings, and would be the same for many requests."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._warn(message)
 
     def refresh(self) -> Config:
         """Costs one `stat`, so it runs on every request."""

@@ -1,5 +1,6 @@
 """The engine's ports over HTTP: a turn's upstream, its responses, and its caller."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
 
@@ -9,10 +10,21 @@ from proxy.config.schema import MB
 from proxy.core.turn.events import Failed, Finished
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
-from proxy.server import upstream
-from proxy.server.call import Call, end_to_end
+from proxy.engine.work import compute
+from proxy.platforms.endpoint import StreamDecoder
+from proxy.server import credentials, upstream
+from proxy.server.call import Call, end_to_end, request_id
 from proxy.server.exchange import Exchange, Headers
-from proxy.server.upstream import Upstreams
+from proxy.server.services import Services
+
+#: A byte order mark and white space, which say nothing about what follows them.
+_BLANK = b"\xef\xbb\xbf \t\r\n"
+#: How a stream can begin: `event:`, `data:`, `id:`, `retry:`, a comment, or an AWS frame's length.
+_STREAM_STARTS = (b"e", b"d", b"i", b"r", b":", b"\x00")
+_SIGNED = (
+    "this request has an AWS signature, which cannot survive the changes that the proxy makes. "
+    'Set auth = "aws" on the route, so that the proxy signs. Or give the client a Bedrock API key.'
+)
 
 
 class HttpResponse:
@@ -21,16 +33,58 @@ class HttpResponse:
         self._exchange = exchange
         self._call = call
         self._size = 0
+        #: What `open` met, for `read` to hand over.
+        self._ahead: bytes | ApiError = b""
+        self._decoder: StreamDecoder | None = None
         self.status = response.status
-        self.request_id = response.headers.get("request-id")
+        self.request_id = request_id(response.headers)
         #: For the caller, who gets the body decompressed and perhaps changed.
         self.headers = end_to_end(response.headers)
         self.headers.popall("Content-Length", None)
         self.headers.popall("Content-Encoding", None)
-        kind = self.headers.get("Content-Type", "").lower()
-        self.streams = self.status < 300 and "event-stream" in kind
+        self.streams = False
+        #: An error's body as it came, and as the core was given it.
+        self.error_body = self.error_as_read = b""
+
+    async def open(self) -> None:
+        """Find out whether the body is a stream. Some servers' labels lie, so its start decides."""
+        if self.status >= 300:
+            return
+        parts, start = [], b""
+        try:
+            while not start and (chunk := await self._next_chunk()):
+                parts.append(chunk)
+                start = chunk.lstrip(_BLANK)[:1]
+            self._ahead = b"".join(parts)
+        except ApiError as error:
+            self._ahead = error
+        endpoint = self._exchange.endpoint
+        labelled = endpoint.stream_type in self.headers.get("Content-Type", "").lower()
+        self.streams = start != b"{" if labelled else start in _STREAM_STARTS
+        if self.streams != labelled:
+            label = endpoint.stream_type if self.streams else "application/json"
+            self.headers["Content-Type"] = label
+        if self.streams:
+            self._decoder = endpoint.stream_decoder()
 
     async def read(self) -> bytes:
+        if not (decoder := self._decoder):
+            return await self._next_chunk()
+        events = b""
+        while not events:
+            decoder.check(ended=False)
+            if not (chunk := await self._next_chunk()):
+                decoder.check(ended=True)
+                break
+            events = decoder.feed(chunk)
+        return events
+
+    async def _next_chunk(self) -> bytes:
+        if ahead := self._ahead:
+            self._ahead = b""
+            if isinstance(ahead, ApiError):
+                raise ahead
+            return ahead
         try:
             chunk = await self._response.content.readany()
         except upstream.ERRORS as error:
@@ -43,8 +97,10 @@ class HttpResponse:
         return chunk
 
     def failure(self, body: bytes) -> Failure:
-        wait = upstream.retry_after(self.headers)
-        return Failure.from_status(self.status, body, self.headers.get("x-should-retry"), wait)
+        self.error_body = self._call.conceal(body)
+        self.error_as_read = self._exchange.endpoint.read_error(self.status, self.error_body)
+        retry, wait = self.headers.get("x-should-retry"), upstream.retry_after(self.headers)
+        return Failure.from_status(self.status, self.error_as_read, retry, wait)
 
     def release(self) -> None:
         upstream.let_go(self._response)
@@ -54,34 +110,55 @@ class HttpResponse:
 
 
 class HttpUpstream:
-    def __init__(self, exchange: Exchange, upstreams: Upstreams, call: Call) -> None:
+    def __init__(self, exchange: Exchange, services: Services, call: Call) -> None:
         self._exchange = exchange
-        self._upstreams = upstreams
-        self._rounds = 0
+        self._services = services
+        self._sent = 0
         self.call = call
         #: The newest response, whose status and headers the caller gets.
         self.response: HttpResponse
+        #: The headers of every response so far.
+        self.rounds: list[Headers] = []
 
     async def send(self, body: bytes | None) -> HttpResponse:
-        exchange, headers = self._exchange, self.call.headers
-        headers["Accept-Encoding"] = "gzip, deflate, br, zstd"
-        if body is None:
-            body = exchange.body
-        else:
-            body = exchange.endpoint.write_request(body)
-            headers.popall("Content-Encoding", None)
-        exchange.body = None
-        if self._rounds and (key := headers.get("Idempotency-Key")):  # a new body needs a new key
-            headers["Idempotency-Key"] = f"{key}-{self._rounds}"
-        self._rounds += 1
+        exchange = self._exchange
+        body = await self._prepare(body)
         exchange.moved = monotonic()
         try:
-            response = await self._upstreams.send(self.call, body, decompress=True)
+            response = await self._services.upstreams.send(self.call, body, decompress=True)
         except upstream.ERRORS as error:
             raise upstream.to_error(error, self.call.route) from None
+        del body
         exchange.moved = monotonic()
         self.response = HttpResponse(response, exchange, self.call)
+        self.rounds.append(self.response.headers)
+        try:
+            await self.response.open()
+        except BaseException:
+            response.close()
+            raise
         return self.response
+
+    async def _prepare(self, body: bytes | None) -> bytes:
+        """Set the call's headers for this round, and return the body as the upstream takes it."""
+        exchange, call, headers = self._exchange, self.call, self.call.headers
+        signed_by_caller = credentials.is_signed(headers) and not call.aws_service
+        if not signed_by_caller:
+            headers["Accept-Encoding"] = "gzip, deflate, br, zstd"
+        if body is None:
+            body = exchange.body or b""
+        elif signed_by_caller:
+            raise ApiError(400, _SIGNED)
+        else:
+            body = await compute(len(body), exchange.endpoint.write_request, body)
+            headers.popall("Content-Encoding", None)
+        exchange.body = None
+        if self._sent and (key := headers.get("Idempotency-Key")):  # a new body needs a new key
+            headers["Idempotency-Key"] = f"{key}-{self._sent}"
+        self._sent += 1
+        if call.aws_service:
+            await call.sign(self._services.signer, body, exchange.journal.secrets)
+        return body
 
 
 class HttpCaller:
@@ -97,11 +174,17 @@ class HttpCaller:
         exchange.pings = not last
         await exchange.send(exchange.endpoint.write_stream(data), last=last)
 
-    async def finish(self, outcome: Finished) -> None:
+    async def finish(
+        self, outcome: Finished, before_end: Callable[[], None] = lambda: None
+    ) -> None:
         if outcome.streams:
+            before_end()
             await self.send(outcome.data, last=True)
-        else:
-            await self._exchange.reply(*self._head(), outcome.data)
+            return
+        status, headers = self._head()
+        if len(rounds := self._source.rounds) > 1:
+            headers.update(self._exchange.endpoint.turn_headers(rounds, outcome.data))
+        await self._exchange.reply(status, headers, outcome.data, before_end)
 
     async def fail(self, outcome: Failed) -> None:
         failure, conceal = outcome.failure, self._source.call.conceal
@@ -109,9 +192,18 @@ class HttpCaller:
         if outcome.streams and (self._exchange.response or failure.event):
             await self.send(outcome.data + failure.as_event(), last=True)
         elif failure.relayed and not failure.event:
-            await self._exchange.fail(failure, self._source.response.headers)
+            await self._relay_error(failure)
         else:
             await self._exchange.fail(failure)
+
+    async def _relay_error(self, failure: Failure) -> None:
+        """Clients act on an error's wording, so it goes out as it came unless it was masked."""
+        response = self._source.response
+        if failure.body == response.error_as_read:
+            body = response.error_body
+        else:
+            _, body = self._exchange.endpoint.write_error(failure)
+        await self._exchange.fail(replace(failure, body=body), response.headers)
 
     def _head(self) -> tuple[int, Headers]:
         return self._source.response.status, self._source.response.headers

@@ -1,0 +1,160 @@
+"""A turn's streams on Bedrock: AWS's frames become server-sent events, and frames again.
+
+A `chunk` frame holds one ordinary event, in base64. An event that the core passes on unchanged
+goes out as the very frame that it came in, so padding and unknown fields survive.
+"""
+
+from base64 import b64decode, b64encode
+from collections import deque
+from collections.abc import Callable
+
+from proxy.core.wire.codec import Json, dumps, loads, loads_or_none
+from proxy.core.wire.errors import ApiError
+from proxy.core.wire.sse import BrokenStream
+from proxy.platforms import aws_frames
+from proxy.platforms.aws_frames import AwsFrame, FrameParser
+
+#: The core decides by Anthropic's error types whether a round may be sent again.
+_ERROR_TYPES = {
+    "throttlingException": "rate_limit_error",
+    "modelTimeoutException": "timeout_error",
+    "serviceUnavailableException": "overloaded_error",
+    "modelStreamErrorException": "api_error",
+    "internalServerException": "api_error",
+    "validationException": "invalid_request_error",
+}
+_EXCEPTIONS = {kind: name for name, kind in _ERROR_TYPES.items()}
+_JSON = {":content-type": "application/json"}
+_CHUNK = {":event-type": "chunk", **_JSON, ":message-type": "event"}
+
+_METRICS = "amazon-bedrock-invocationMetrics"
+_COUNTS = {
+    "inputTokenCount": "input_tokens",
+    "outputTokenCount": "output_tokens",
+    "cacheReadInputTokenCount": "cache_read_input_tokens",
+    "cacheWriteInputTokenCount": "cache_creation_input_tokens",
+}
+#: A frame that holds no event travels through the core as a comment that begins so.
+_OPAQUE = b": "
+
+
+class TurnStreams:
+    def __init__(self) -> None:
+        #: The current round's events, each with the frames that it came in.
+        self._frames: dict[bytes, deque[bytes]] = {}
+        #: Each round's `message_stop`, and the usage that the caller has been told.
+        self._stops: list[Json] = []
+        self._usage: Json = {}
+
+    def next_round(self) -> "RoundDecoder":
+        self._frames.clear()
+        return RoundDecoder(self._keep)
+
+    def write(self, events: bytes) -> bytes:
+        return b"".join(self._frame(event + b"\n\n") for event in events.split(b"\n\n")[:-1])
+
+    def _keep(self, event: bytes, data: Json, frame: bytes) -> None:
+        self._frames.setdefault(event, deque()).append(frame)
+        if data.get("type") == "message_stop":
+            self._stops.append(data)
+
+    def _frame(self, event: bytes) -> bytes:
+        if event.startswith(_OPAQUE):
+            return b64decode(event.removeprefix(_OPAQUE))
+        name, _, data = event.removeprefix(b"event: ").rstrip(b"\n").partition(b"\ndata: ")
+        if name == b"message_delta" and type(usage := loads(data).get("usage")) is dict:
+            self._usage = usage
+        as_it_came = self._frames.get(event)
+        if name == b"message_stop" and self._stops and (len(self._stops) > 1 or not as_it_came):
+            return _chunk(dumps(self._whole_turns_stop()))
+        if as_it_came:
+            return as_it_came.popleft()
+        return _exception(loads(data)) if name == b"error" else _chunk(data)
+
+    def _whole_turns_stop(self) -> Json:
+        """The last round's, with counts that agree with the reply's usage, and all rounds' time."""
+        stop = self._stops[-1]
+        if type(stop.get(_METRICS)) is not dict:
+            return stop
+        rounds = [each[_METRICS] for each in self._stops if type(each.get(_METRICS)) is dict]
+        whole = {name: self._usage[key] for name, key in _COUNTS.items() if key in self._usage}
+        times = [each.get("invocationLatency") for each in rounds]
+        whole["invocationLatency"] = sum(time for time in times if type(time) is int)
+        whole["firstByteLatency"] = rounds[0].get("firstByteLatency")
+        metrics = {name: whole.get(name, value) for name, value in stop[_METRICS].items()}
+        return {**stop, _METRICS: metrics}
+
+
+class RoundDecoder:
+    """`keep` is told of each event, with its data and its frame."""
+
+    def __init__(self, keep: Callable[[bytes, Json, bytes], None]) -> None:
+        self._keep = keep
+        self._parser = FrameParser()
+        self._damage = ""
+        self._stopped = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        events = []
+        try:
+            for frame in self._parser.feed(chunk):
+                events.append(self._event(frame))
+        except BrokenStream as error:  # what came before the damage still counts
+            self._damage = str(error)
+        return b"".join(events)
+
+    def check(self, *, ended: bool) -> None:
+        if self._damage:
+            raise ApiError(502, f"the upstream's reply is broken: {self._damage}.")
+        # Bedrock always sends `message_stop`, so its absence is a cut, however clean the end.
+        if ended and not self._stopped:
+            raise ApiError(502, "the upstream's stream ended early.")
+
+    def _event(self, frame: AwsFrame) -> bytes:
+        if frame.headers.get(":message-type") in ("exception", "error"):
+            data = _error(frame)
+            text = dumps(data)
+        elif frame.headers.get(":event-type") == "chunk":
+            text, data = _unwrap(frame.payload)
+        else:
+            text, data = b"", {}
+        if type(kind := data.get("type")) is not str:
+            return _OPAQUE + b64encode(frame.raw) + b"\n\n"
+        # In valid JSON a line break is only ever white space.
+        event = b"event: %s\ndata: %s\n\n" % (dumps(kind)[1:-1], b" ".join(text.splitlines()))
+        self._stopped |= kind == "message_stop"
+        self._keep(event, data, frame.raw)
+        return event
+
+
+def _unwrap(payload: bytes) -> tuple[bytes, Json]:
+    try:
+        text = b64decode(loads(payload)["bytes"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise BrokenStream("a chunk holds no base64") from None
+    if type(data := loads_or_none(text)) is not dict:
+        raise BrokenStream("an event's data is not a JSON object")
+    return text, data
+
+
+def _error(frame: AwsFrame) -> Json:
+    """An exception as an `error` event. It keeps every word, for the core to search."""
+    headers, fields = frame.headers, loads_or_none(frame.payload)
+    if type(fields) is not dict:
+        fields = {"message": frame.payload.decode("utf-8", "replace")}
+    name = headers.get(":exception-type") or headers.get(":error-code", "")
+    name = name[:1].lower() + name[1:]
+    message = fields.get("message") or fields.get("Message") or headers.get(":error-message", name)
+    error = {"type": _ERROR_TYPES.get(name, name), "message": message}
+    return {**fields, "type": "error", "error": error, "headers": headers}
+
+
+def _chunk(event: bytes) -> bytes:
+    return aws_frames.encode(_CHUNK, b'{"bytes":"%s"}' % b64encode(event))
+
+
+def _exception(event: Json) -> bytes:
+    error = event["error"] if type(event.get("error")) is dict else {}
+    name = _EXCEPTIONS.get(str(error.get("type")), "validationException")
+    headers = {":exception-type": name, **_JSON, ":message-type": "exception"}
+    return aws_frames.encode(headers, dumps({"message": str(error.get("message", ""))}))
