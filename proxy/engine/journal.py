@@ -10,9 +10,9 @@ from proxy.core.turn.events import Thought
 from proxy.core.turn.summary import Summary
 from proxy.core.wire.failures import Failure
 from proxy.engine.events import About, FaultEvent, ThoughtEvent, Trip, TurnError, TurnEvent
+from proxy.engine.gate import SHORTEST_SECRET as SHORTEST_SECRET
+from proxy.engine.gate import Gate
 from proxy.engine.listeners import Listeners
-from proxy.engine.outlet import SHORTEST_SECRET as SHORTEST_SECRET
-from proxy.engine.outlet import Outlet
 
 _UNREAD = Summary()
 
@@ -32,7 +32,7 @@ class Journal:
         self.summary = _UNREAD
         #: What is new in the turn, with `log_content`.
         self.content: content.Content | None = None
-        self._outlet = Outlet(listeners, config, secrets, self.notes)
+        self._gate = Gate(listeners, config, secrets, self.notes)
 
     def begin_turn(self) -> None:
         """This request is a turn, so the listeners will hear how it ends."""
@@ -71,12 +71,12 @@ class Journal:
 
     def fault(self, kind: str, note: str) -> None:
         self.note(note)
-        self._outlet.send(FaultEvent(kind, note))
+        self._gate.send(FaultEvent(kind, note))
 
     def thought(self, thought: Thought) -> None:
         text = thought.text if self.config.log_thoughts else None
         follows = self.content is not None
-        self._outlet.send(
+        self._gate.send(
             ThoughtEvent(
                 self.about, thought.round, thought.source, text, thought.truncated, follows
             )
@@ -105,15 +105,15 @@ class Journal:
             added_ms=round(max(0, total - in_rounds), 2),
             content=self.content,
         )
-        self._outlet.send(event)
+        self._gate.send(event)
 
     async def delivered(self) -> None:
         """With `redact`, the listeners hear of an event a moment later. Wait for that."""
-        await self._outlet.wait()
+        await self._gate.wait()
 
     def scrub(self, text: str) -> str:
         """The text without the request's credentials."""
-        return self._outlet.scrub(text)
+        return self._gate.scrub(text)
 
 
 def _error(failure: Failure) -> TurnError:

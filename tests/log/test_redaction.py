@@ -9,7 +9,7 @@ import pytest
 
 from proxy.engine import aliases, patterns, redactor
 from proxy.engine.events import Listener
-from proxy.engine.outlet import WITHHELD
+from proxy.engine.gate import WITHHELD
 from tests.support.chat import Chat, post, request
 from tests.support.proxies import KEY, cli, embedded, until
 from tests.support.replies import Raw, call, error, reply, think

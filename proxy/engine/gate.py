@@ -16,7 +16,7 @@ WITHHELD = "[not logged: it could not be redacted]"
 _LONGEST_WAIT = 0.5  # seconds that a reply's end waits for its lines to be redacted
 
 
-class Outlet:
+class Gate:
     """`secrets` are the request's credentials. Notes on what was lost are added to `notes`."""
 
     __slots__ = ("_last", "_listeners", "_notes", "_patterns", "_secrets")
