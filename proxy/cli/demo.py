@@ -11,8 +11,8 @@ from pathlib import Path
 
 from proxy import config
 from proxy.cli import process
-from proxy.demo import script
 from proxy.demo.app import converse
+from proxy.demo.conversations import CANCELLATION, CONVERSATIONS, MISTAKE
 from proxy.demo.upstream import scripted
 from proxy.server.listen import listen, url_of
 from proxy.server.serving import running
@@ -34,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     os.environ["no_proxy"] = "*"  # everything here is on loopback
+    os.environ["OTEL_SDK_DISABLED"] = "true"  # a script has no place among real traces
     with tempfile.TemporaryDirectory(prefix="think-proxy-demo-") as folder:
         asyncio.run(_demo(args, Path(folder)))
     return 0
@@ -42,21 +43,23 @@ def main(args: Namespace) -> int:
 async def _demo(args: Namespace, state_dir: Path) -> None:
     upstream, bound = listen("127.0.0.1", 0), listen("127.0.0.1", 0)
     flags = {"upstream": url_of(upstream), "state_dir": state_dir, "admin_port": args.admin_port}
-    settings = config.load(flags, environ={})
+    settings = config.load(flags | {"log_content": True}, environ={})
     async with AsyncExitStack() as stack:
         listeners = []
         if args.view:
             admin = listen("127.0.0.1", settings.admin_port or 0, "--admin-port")
-            listeners = await process.start_admin(stack, settings, admin)
+            listeners = await process.start_admin(stack, settings, admin, url_of(bound))
         await stack.enter_async_context(scripted(upstream))
-        await stack.enter_async_context(running(settings, bound, process.say, listeners))
-        for conversation in script.CONVERSATIONS[:-1] if args.view else ():
+        await stack.enter_async_context(running(settings, bound, process.warn, listeners))
+        for conversation in CONVERSATIONS[:-1] if args.view else ():
             async for _ in converse(url_of(bound), conversation):
                 pass
         await _show(url_of(bound), state_dir)
         if args.view:
             stop = process.on_stop(lambda: None)
-            print(f"\nThe viewer is at {url_of(admin)}/ until you press Ctrl-C.", flush=True)
+            print(f"\nThe viewer has {len(CONVERSATIONS)} conversations, all scripted.", end=" ")
+            print(f"Open {MISTAKE.label} to see one go wrong.")
+            print(f"The viewer is at {url_of(admin)}/ until you press Ctrl-C.", flush=True)
             await stop.wait()
 
 
@@ -65,14 +68,14 @@ async def _show(url: str, state_dir: Path) -> None:
     print(_INTRODUCTION)
     _row(["What the app saw"], ["What the proxy logged"], width)
     position = Position()
-    async for seen in converse(url, script.CANCELLATION):
+    async for seen in converse(url, CANCELLATION):
         logged: list[Entry] = []
         with Log(state_dir) as log:
             for chunk in log.forwards(position):
                 logged += [entry for _, _, entry in chunk.entries()]
                 position = chunk.end
         print("─" * width + "─┼─" + "─" * width)
-        own = [each for each in logged if each.conversation == script.CANCELLATION.label]
+        own = [each for each in logged if each.conversation == CANCELLATION.label]
         _row(seen, [_in_words(entry) for entry in own], width)
     print("\nTo put it in front of your own app: think-proxy serve")
 

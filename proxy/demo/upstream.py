@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from proxy.core.wire.codec import Json, dumps
-from proxy.demo.script import CONVERSATIONS, MODEL, ToolCall
+from proxy.demo.conversations import CONVERSATIONS
+from proxy.demo.script import MODEL, Outage, Refusal, Thinking, ToolCall
 
 
 @asynccontextmanager
@@ -28,27 +29,34 @@ async def _answer(request: web.BaseRequest) -> web.Response:
     body = await request.json()
     messages = body["messages"]
     (script,) = (each for each in CONVERSATIONS if each.exchanges[0][0] == messages[0]["content"])
-    parts = script.rounds()[sum(message["role"] == "assistant" for message in messages)]
-    content = [_block(part) for part in parts]
-    return web.json_response(
-        {
-            "id": f"msg_{secrets.token_hex(12)}",
-            "type": "message",
-            "role": "assistant",
-            "model": MODEL,
-            "content": content,
-            "stop_reason": "tool_use" if isinstance(parts[-1], ToolCall) else "end_turn",
-            "stop_sequence": None,
-            "usage": {
-                "input_tokens": len(dumps(body)) // 4,
-                "output_tokens": len(dumps(content)) // 4,
-            },
-        }
-    )
+    steps = script.rounds()[sum(message["role"] == "assistant" for message in messages)]
+    if isinstance(last := steps[-1], Outage):
+        error = {"type": "overloaded_error", "message": "Overloaded (scripted)"}
+        return web.json_response({"type": "error", "error": error}, status=529)
+    content = [_block(step) for step in steps if not isinstance(step, Refusal | Outage)]
+    usage: Json = {"input_tokens": len(dumps(body)) // 4, "output_tokens": len(dumps(content)) // 4}
+    if isinstance(first := steps[0], Thinking):
+        usage["output_tokens_details"] = {"thinking_tokens": len(first.summary) // 4}
+    message: Json = {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": MODEL,
+        "content": content,
+        "stop_reason": "tool_use" if isinstance(last, ToolCall) else "end_turn",
+        "stop_sequence": None,
+        "usage": usage,
+    }
+    if isinstance(last, Refusal):
+        message["stop_reason"] = "refusal"
+        message["stop_details"] = {"type": "refusal", "explanation": last.explanation}
+    return web.json_response(message)
 
 
-def _block(part: str | ToolCall) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
+def _block(step: str | ToolCall | Thinking) -> Json:
+    if isinstance(step, str):
+        return {"type": "text", "text": step}
+    if isinstance(step, Thinking):
+        return {"type": "thinking", "thinking": step.summary, "signature": secrets.token_hex(16)}
     call_id = f"toolu_{secrets.token_hex(16)}"
-    return {"type": "tool_use", "id": call_id, "name": part.name, "input": part.input}
+    return {"type": "tool_use", "id": call_id, "name": step.name, "input": step.input}
