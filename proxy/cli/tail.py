@@ -5,17 +5,25 @@ import re
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from io import TextIOWrapper
 
 from proxy.cli import options
 from proxy.errors import UserError
 from proxy.text import one_line
+from proxy.thoughts.entries import TurnEntry
 from proxy.thoughts.follow import follow
-from proxy.thoughts.pick import Picker
+from proxy.thoughts.pick import Group, Picker
 from proxy.thoughts.query import Query
 from proxy.thoughts.read import Log
 from proxy.thoughts.render import Renderer, json_line
 from proxy.thoughts.times import parse_moment
+
+#: How long a thought waits for its turn's content, while following.
+_PATIENCE = timedelta(seconds=5)
+#: The name of a conversation that left another: that one's name, and the turn at which it left.
+_BRANCH = re.compile(r"([0-9a-f]{12}(?:-[0-9]+-[0-9a-f]{6})*)-([0-9]+)-[0-9a-f]{6}")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,21 +32,39 @@ def configure(parser: ArgumentParser) -> None:
     add("-n", metavar="N", help="the last N thoughts, or all (default 10; with --since, all)")
     add("--json", action="store_true", help="print the log's own lines")
     add("--route", metavar="R", type=str.lower, help="only this route")
-    add("--conversation", metavar="C", help="only this conversation")
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("--conversation", metavar="C", help="only this conversation")
+    which("--transcript", metavar="C", help="print this conversation whole")
     add("--since", metavar="T", help="only since then: 30m, 2h, 7d, or an ISO date or time")
-    add("--grep", metavar="RE", help="only thoughts that match this regular expression")
+    add("--until", metavar="T", help="only before then")
+    add("--grep", metavar="RE", help="only thoughts and content that match this regular expression")
     options.add(parser, "state_dir")
 
 
 def main(args: Namespace) -> int:
-    since = None if args.since is None else parse_moment(args.since)
-    count = _count(("all" if since else "10") if args.n is None else args.n)
-    query = Query(conversation=args.conversation, route=args.route, since=since)
-    picker = Picker(query, _pattern(args.grep))
+    query, whole = _query(args), args.transcript is not None
+    count = _count(("all" if query.since or whole else "10") if args.n is None else args.n)
+    picker = Picker(query, _pattern(args.grep), every_turn=whole)
     state_dir = options.load(args).state_dir
-    renderer = Renderer.for_stream(sys.stdout)
+    renderer = Renderer.for_stream(sys.stdout, folds=not whole and not args.grep)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if args.json else None, errors="replace")
+    lacks_content = False
+
+    def show(groups: Iterable[Group]) -> None:
+        nonlocal lacks_content
+        for group in groups:
+            last = group[-1][1]
+            lacks_content |= isinstance(last, TurnEntry) and not last.has_content
+            if args.json:
+                sys.stdout.writelines(json_line(line) + "\n" for line, _ in group)
+            else:
+                sys.stdout.write(renderer.render([entry for _, entry in group]))
+
+    def wait() -> None:
+        show(picker.release(datetime.now(UTC) - _PATIENCE))
+        sys.stdout.flush()
+        time.sleep(0.1)
 
     with Log(state_dir) as log:
         end = log.end()
@@ -49,17 +75,28 @@ def main(args: Namespace) -> int:
             _say(f"Waiting for thoughts in {state_dir}. Ctrl-C stops.")
         elif start is None and count:
             matching = " that match" if query != Query() or args.grep else ""
-            _say(f"No thoughts{matching} in {state_dir}.")
+            _say(f"No {'turns' if whole else 'thoughts'}{matching} in {state_dir}.")
+        elif whole and (branch := _BRANCH.fullmatch(args.transcript)):
+            _say(f"What came before turn {branch[2]} is shared, and logged under {branch[1]}.")
         start = start or end
-        for chunk in follow(log, start, _wait) if args.follow else log.forwards(start):
-            for line, entry in picker.pick(chunk):
-                sys.stdout.write(json_line(line) + "\n" if args.json else renderer.render(entry))
+        for chunk in follow(log, start, wait) if args.follow else log.forwards(start):
+            show(picker.pick(chunk))
+        show(picker.release())
+    if whole and lacks_content:
+        sys.stdout.flush()
+        _say("Some turns have no content. Start the proxy with --log-content to record it.")
     return 0
 
 
-def _wait() -> None:
-    sys.stdout.flush()
-    time.sleep(0.1)
+def _query(args: Namespace) -> Query:
+    since = None if args.since is None else parse_moment(args.since)
+    until = None if args.until is None else parse_moment(args.until)
+    if since and until and until <= since:
+        raise UserError(f"--until {args.until} is not after --since {args.since}.")
+    if until and args.follow:
+        raise UserError("-f keeps going, so it cannot be used with --until.")
+    conversation = args.conversation if args.transcript is None else args.transcript
+    return Query(conversation=conversation, route=args.route, since=since, until=until)
 
 
 def _say(text: str) -> None:

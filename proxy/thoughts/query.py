@@ -78,9 +78,7 @@ class Query:
     @cached_property
     def _name_needles(self) -> list[list[bytes]]:
         return [
-            [needle(name), aliases.mark(name).encode()]
-            if key == "conversation"
-            else [needle(name)]
+            [needle(name), aliases.mark(name).encode()] if key == "conversation" else [needle(name)]
             for key, name in self._names
         ]
 
