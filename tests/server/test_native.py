@@ -16,6 +16,8 @@ BOUND = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop
         ("claude-sonnet-4-20250514", "tool"),
         ("claude-opus-4-8", "tool"),
         ("qwen3-5", "tool"),
+        ("claude-prod-7", "tool"),
+        ("claude-eastus-12", "tool"),
         ("claude-sonnet-5", "native"),
         ("us.anthropic.claude-fable-5-2-v1:0", "native"),
         ("Claude-Opus-12", "native"),
@@ -68,8 +70,9 @@ async def test_summaries_are_logged_kept_from_the_caller_and_restored(proxy, ups
         ("claude-opus-4-6", {"thinking": {"type": "adaptive"}}, "same", True),
         ("claude-opus-4-6", {}, SUMMARIZED, False),
         ("claude-opus-4-7", {}, SUMMARIZED, False),
+        ("claude-opus-4-7", {"tool_choice": {"type": "any"}}, SUMMARIZED, False),
         (MODEL, {}, {"type": "enabled", "budget_tokens": 2048}, False),
-        (MODEL, {"max_tokens": 1025}, {"type": "enabled", "budget_tokens": 1024}, False),
+        (MODEL, {"max_tokens": 2048}, {"type": "enabled", "budget_tokens": 1024}, False),
     ],
 )
 async def test_the_caller_sees_only_the_reasoning_it_asked_for(
@@ -85,6 +88,8 @@ async def test_the_caller_sees_only_the_reasoning_it_asked_for(
     "fields",
     [
         {"max_tokens": 1024},
+        {"max_tokens": 1025},
+        {"max_tokens": 2047},
         {"temperature": 0},
         {"top_k": 5},
         {"tool_choice": {"type": "any"}},

@@ -2,7 +2,18 @@ import anthropic
 import pytest
 
 from proxy.core.turn.answers import NOTHING_SEEN
-from tests.support.chat import LOOKUP, MODEL, NEW_MODEL, Chat, outline, post, request, results_for
+from tests.support import rules
+from tests.support.chat import (
+    LOOKUP,
+    MODEL,
+    NEW_MODEL,
+    Chat,
+    outline,
+    post,
+    request,
+    results_for,
+    thoughts_in,
+)
 from tests.support.proxies import KEY
 from tests.support.replies import call, reply, text, think, thinking
 
@@ -104,3 +115,51 @@ async def test_an_explicit_thread_outlives_a_store_that_is_down(start, upstream,
         await thread.send({"role": "user", "content": "Hi"})
         assert (await thread.send({"role": "user", "content": "More"})).content[0].text == "B."
     assert outline(upstream.seen[-1]) == [["Hi"], ["A."], ["More"]]
+
+
+async def test_a_thread_keeps_its_tool_choice_when_the_model_must_answer(start, upstream):
+    proxy = await start(max_rounds=1)
+    thread = Thread(proxy.url, tools=[])
+    for words in ("A.", "B."):
+        upstream.will(reply(think("x")), reply(words))
+        assert await thread.ask("Hi") == [text(words)]
+    assert not upstream.refusals
+
+
+@pytest.mark.parametrize("preamble", [[], ["Wait."]], ids=["silent", "after text"])
+@pytest.mark.parametrize("lost_in", [0, 1], ids=["create", "continue"])
+async def test_the_tool_runner_outlives_a_hidden_round_that_was_not_stored(
+    proxy, upstream, stream, lost_in, preamble
+):
+    ran = []
+
+    @anthropic.beta_async_tool
+    async def lookup() -> str:
+        """Look it up."""
+        ran.append(1)
+        return "found"
+
+    def model(body):
+        said = [part for message in outline(body) for part in message]
+        if lost_in == said.count("result") and "think: x" not in said:
+            return reply(*preamble, think("x"), stored=False)
+        return reply("Done.") if "result" in said else reply(call())
+
+    upstream.model = model
+    async with anthropic.AsyncAnthropic(base_url=proxy.url, api_key=KEY, max_retries=0) as client:
+        asked = {"model": MODEL, "max_tokens": 99, "messages": request("Hi")["messages"]}
+        runner = client.beta.messages.tool_runner(**asked, tools=[lookup], stream=stream)
+        message = await runner.until_done()
+    assert message.content[-1].text.endswith("Done.") and ran == [1]
+    assert "thread" in upstream.bodies[0] and thoughts_in(upstream.seen[-1]) == ["x"]
+    assert "thread_lost" in str([line["notes"] for line in proxy.log("turn")])
+
+
+async def test_a_reminder_is_said_again_in_a_threads_hidden_round(proxy, upstream):
+    reminder = {"role": "system", "content": "Be brief.", "clear_at": "next_user_message"}
+    upstream.will(reply("A."), reply(think("x")), reply("B."))
+    thread = Thread(proxy.url)
+    await thread.ask("Hi")
+    goes_on = {"type": "continue", "previous_message_id": thread.last_id}
+    await post(proxy.url, request("More", reminder, thread=goes_on))
+    assert [rules.in_force(body) for body in upstream.seen] == [[], ["Be brief."], ["Be brief."]]

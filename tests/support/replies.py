@@ -39,6 +39,8 @@ class Reply:
     after: int = 0
     #: An `asyncio.Event` to wait for after `after` frames.
     gate: object = None
+    #: In a thread, whether the upstream keeps this turn for the next to continue.
+    stored: bool = True
 
 
 def reply(*blocks, stop=None, **options):

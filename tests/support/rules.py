@@ -86,6 +86,8 @@ def check(body, bind=True):
 
 
 def _check_content(message, number, last):
+    if message.get("clear_at") == "next_user_message" and _markers(message):
+        raise Refused(f"messages.{number}: a message with clear_at takes no cache_control")
     if message["role"] == "system" and message.keys() - {"role", "content"}:
         return  # it may carry settings alone
     blocks = blocks_of(message.get("content", []))
@@ -154,9 +156,22 @@ def _check_thinking_settings(body):
         raise Refused("thinking.display: Extra inputs are not permitted")
     if settings.get("type") == "enabled":
         limit = body.get("max_tokens", 1 << 30)
+        if (body.get("tool_choice") or {}).get("type") in ("any", "tool"):
+            raise Refused("a thinking budget does not go with a forced tool_choice")
         if not 1024 <= settings["budget_tokens"] < limit:
             raise Refused("`max_tokens` must be greater than `thinking.budget_tokens`")
-    if settings.get("type") in ("enabled", "adaptive"):
-        forced = (body.get("tool_choice") or {}).get("type") in ("any", "tool")
-        if forced or body.get("temperature", 1) != 1 or "top_k" in body:
-            raise Refused("thinking does not go with this tool_choice, temperature or top_k")
+    sampled = body.get("temperature", 1) != 1 or "top_k" in body
+    if sampled and settings.get("type") in ("enabled", "adaptive"):
+        raise Refused("thinking does not go with this temperature or top_k")
+
+
+def in_force(body):
+    """The texts of the system messages that the model is shown."""
+    texts = []
+    for message in body["messages"]:
+        if message["role"] == "user":
+            texts = [(text, lasts) for text, lasts in texts if lasts]
+        elif message["role"] == "system":
+            lasts = message.get("clear_at") != "next_user_message"
+            texts += [(block["text"], lasts) for block in blocks_of(message["content"])]
+    return [text for text, _ in texts]

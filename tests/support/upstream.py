@@ -93,9 +93,9 @@ class Upstream:
                 rules.check(body, self.bind)
         except rules.Refused as refusal:
             self.refusals.append(refusal.args[0])
-            return await self._send(
-                request, replies.error(400, "invalid_request_error", *refusal.args)
-            )
+            missing = "thread_not_found" in refusal.args
+            kind = (404, "not_found_error") if missing else (400, "invalid_request_error")
+            return await self._send(request, replies.error(*kind, *refusal.args))
         if self.keep:
             self.seen.append(body)
         if counting:
@@ -123,8 +123,9 @@ class Upstream:
             raise rules.Refused("no such thread", "thread_not_found")
         if (held := self._threads[thread["previous_message_id"]]) is None:
             raise rules.Refused("already continued", "thread_already_continued")
-        if held.get("thinking") != sent.get("thinking"):
-            raise rules.Refused("thread: thinking must stay the same")
+        for key in ("thinking", "tool_choice"):
+            if held.get(key) != sent.get(key):
+                raise rules.Refused(f"thread: {key} must stay the same")
         fixed = {key: held[key] for key in ("system", "tools") if key in held}
         return sent | fixed | {"messages": held["messages"] + sent["messages"]}
 
@@ -133,6 +134,8 @@ class Upstream:
             return
         if thread["type"] == "continue":
             self._threads[thread["previous_message_id"]] = None
+        if not answer.stored:
+            return
         said = [{"role": "assistant", "content": message["content"]}] if message["content"] else []
         unmarked = json.loads(json.dumps(body), object_hook=_without_marker)
         self._threads[message["id"]] = unmarked | {"messages": unmarked["messages"] + said}

@@ -35,6 +35,8 @@ class Plan:
     #: The messages before the unfinished reply, as `pieces`.
     history: list[bytes] = field(default_factory=list)
     unfinished: Unfinished = field(default_factory=Unfinished)
+    #: System messages that must be said again after each hidden round: see `reminders`.
+    reminders: list[Json] = field(default_factory=list)
     #: The policy that was injected, which may be an earlier version of the one in `options`.
     policy: Policy | None = None
     #: `create` or `continue` in a thread whose position must be stored.
@@ -61,7 +63,7 @@ class Plan:
 
     def drop_thinking(self) -> bool:
         """Leave out every thinking block. Returns whether there was any."""
-        if self.injection.mode == "off":
+        if self.injection.mode == "off" or self._wants_mismatch_error():
             return False
         unfinished = self.unfinished
         _, history = split(b'{"messages":[%s]}' % b",".join(self.history))
@@ -74,6 +76,12 @@ class Plan:
         unfinished.steps = [_without_thinking(step) for step in unfinished.steps]
         self.drops_earlier_thinking = True
         return True
+
+    def _wants_mismatch_error(self) -> bool:
+        """A caller may ask for the API's 400, in order to learn that its history changed."""
+        thinking = self.asked_thinking
+        binding = thinking.get("block_binding") if type(thinking) is dict else None
+        return type(binding) is dict and binding.get("prefix_mismatch_behavior") == "error"
 
 
 def pieces(messages: list[Json]) -> list[bytes]:

@@ -11,6 +11,7 @@ from proxy.core.history import threads
 from proxy.core.history.find import Found
 from proxy.core.history.plan import Plan, ToolResult, pieces
 from proxy.core.history.records import ThreadRecord
+from proxy.core.history.reminders import reminders_before
 from proxy.core.history.restore import restore
 from proxy.core.history.survey import Options, Survey, conversation_name, thread_chain
 from proxy.core.policy.inject import Injection, inject, lookalikes, tool_names
@@ -41,6 +42,7 @@ def plan_turn(survey: Survey, found: Found, policy: Policy) -> Plan:
     plan.history = pieces(restored.messages)
     plan.unfinished = restored.unfinished
     plan.unfinished.messages = [_packed(message) for message in restored.unfinished.messages]
+    _keep_reminders(plan, restored.messages)
     plan.restored = restored.rounds
     plan.hidden = restored.hidden
     plan.holds_text = _holds_text(request, plan)
@@ -74,6 +76,7 @@ def _plan_continuation(request: Request, options: Options, record: ThreadRecord)
     plan.holds_text = _holds_text(request, plan)
     plan.fields = _packed(request.fields)
     plan.history = pieces(request.messages)
+    _keep_reminders(plan, request.messages)
     return plan
 
 
@@ -86,6 +89,12 @@ def _bare_plan(survey: Survey, found: Found) -> Plan:
         last = history.echoes[-1]
         plan.tool_results = _answered(request.messages[last.stop :], call_names(last.blocks))
     return plan
+
+
+def _keep_reminders(plan: Plan, messages: list[Json]) -> None:
+    if reminders := reminders_before(messages, len(messages)):
+        plan.reminders = [_packed(message) for message in reminders]
+        plan.injection = replace(plan.injection, repeats_reminders=True)
 
 
 def _holds_text(request: Request, plan: Plan) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from proxy.core.history.find import Found
 from proxy.core.history.keys import Echo
 from proxy.core.history.records import ReplyRecord, Step
+from proxy.core.history.reminders import reminders_before
 from proxy.core.history.splice import is_said, splice, to_messages
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import (
@@ -63,15 +64,17 @@ def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool)
         steps = _steps(echo, record, hides, keep_thinking, restored.notes)
         if steps is not None:
             _count(restored, record, steps)
+        repeats = record.injection.repeats_reminders
+        reminders = reminders_before(messages, echo.start) if repeats else []
         if echo.start == end:
-            _restore_unfinished(restored.unfinished, record, steps)
+            _restore_unfinished(restored.unfinished, record, steps, reminders)
         elif steps is None:
             continue
         elif _shares_next_message(steps[-1], messages[echo.stop]):
-            out += to_messages(steps, messages[echo.stop])
+            out += to_messages(steps, reminders, messages[echo.stop])
             copied = echo.stop + 1
         else:
-            out += to_messages(steps)
+            out += to_messages(steps, reminders)
             copied = echo.stop
     out += messages[copied:end]
 
@@ -114,12 +117,12 @@ def _shares_next_message(last: Step, following: Json) -> bool:
 
 
 def _restore_unfinished(
-    unfinished: Unfinished, record: ReplyRecord, steps: list[Step] | None
+    unfinished: Unfinished, record: ReplyRecord, steps: list[Step] | None, reminders: list[Json]
 ) -> None:
     unfinished.record = record
     if steps is not None:
         unfinished.steps = _as_ending(steps)
-        unfinished.messages = to_messages(unfinished.steps)
+        unfinished.messages = to_messages(unfinished.steps, reminders)
 
 
 def _steps(

@@ -5,9 +5,10 @@ the caller's version, with its cache marker. Only the splitting of joined text i
 """
 
 from collections import deque
+from collections.abc import Sequence
 
 from proxy.core.history.records import Step
-from proxy.core.wire.blocks import THINKING, as_blocks, identity, live_calls, role, squash
+from proxy.core.wire.blocks import THINKING, as_blocks, identity, live_calls, squash
 from proxy.core.wire.codec import Json
 
 
@@ -109,21 +110,26 @@ def _add(steps: list[Step], texts: list[Json], blocks: list[Json]) -> None:
     last.content += blocks
 
 
-def to_messages(steps: list[Step], following: Json | None = None) -> list[Json]:
-    """The steps as messages. A last step's results go into the user message that follows."""
+def to_messages(
+    steps: list[Step], reminders: Sequence[Json], following: Json | None = None
+) -> list[Json]:
+    """The steps as messages, with the `reminders` after each one's results.
+
+    The last results go into the user message `following` instead, if there is one.
+    """
     messages: list[Json] = []
-    for step in steps:
-        if is_said(step.content):
-            messages.append({"role": "assistant", "content": step.content})
-            if step.results:
-                messages.append({"role": "user", "content": step.results})
-    if following is None:
-        return messages
-    if messages and messages[-1]["role"] == "user" and role(following) == "user":
-        results = messages.pop()["content"]
-        order = [call.get("id") for call in live_calls(messages[-1]["content"])]
-        following = with_results(following, results, order)
-    return [*messages, following]
+    said = [step for step in steps if is_said(step.content)]
+    for step in said:
+        messages.append({"role": "assistant", "content": step.content})
+        if not step.results:
+            continue
+        if following is not None and step is said[-1]:
+            order = [call.get("id") for call in live_calls(step.content)]
+            following = with_results(following, step.results, order)
+        else:
+            messages.append({"role": "user", "content": step.results})
+            messages += reminders
+    return messages if following is None else [*messages, following]
 
 
 def is_said(content: list[Json]) -> bool:

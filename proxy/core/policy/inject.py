@@ -25,6 +25,8 @@ class Injection(Struct, frozen=True, omit_defaults=True):
     has_tools: bool = False
     #: The caller's tools whose names could pass for the think tool's, such as `Think`.
     lookalikes: tuple[str, ...] = ()
+    #: Each hidden round's results are followed by a copy of the request's reminders.
+    repeats_reminders: bool = False
 
     def is_think(self, block: Json) -> bool:
         """Whether the block is a think call for the proxy to answer."""
@@ -73,12 +75,19 @@ def inject(
     else:
         hides = True
         request.fields["tools"] = [*(request.get("tools") or ()), policy.tool]
+        if _rules_out_thinking(request.table("tool_choice")):
+            noted.append(notes.FORCED_CHOICE)
     if prompt:
         _add_to_system(request, prompt)
     added = Injection(
         mode, policy.name, policy.version, hides, blanks, bool(tools), lookalikes(tools)
     )
     return added, noted
+
+
+def _rules_out_thinking(choice: Json) -> bool:
+    kind = choice.get("type")
+    return kind == "none" or (kind == "tool" and choice.get("name") != THINK)
 
 
 def _add_to_system(request: Request, prompt: str) -> None:

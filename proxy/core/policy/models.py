@@ -26,7 +26,10 @@ CLAUDE = (
     ((3, 7), Model("tool", "budget", "summarized")),
 )
 
-_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
+#: Only a known family counts, because a cloud deployment may have a name like `claude-prod-7`.
+_VERSION = re.compile(
+    r"claude-(?:(?:opus|sonnet|haiku|fable|mythos)-)?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?"
+)
 
 
 def matches(name: str, pattern: str) -> bool:

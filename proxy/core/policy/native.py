@@ -31,15 +31,16 @@ def obstacle(request: Request, model: Model) -> str:
         return "" if is_on else "the caller turned thinking off"
     if model.thinking == "none":
         return "the model table knows of no thinking for this model"
-    if request.table("tool_choice").get("type") in ("any", "tool"):
-        return "thinking does not go with a forced tool choice"
     top_p = request.get("top_p")
     narrowed = isinstance(top_p, int | float) and top_p < 0.95
     if narrowed or request.get("temperature") not in (None, 1) or request.get("top_k") is not None:
         return "thinking does not go with the request's temperature, top_p or top_k"
     if model.thinking == "budget":
+        if request.table("tool_choice").get("type") in ("any", "tool"):
+            return "a thinking budget does not go with a forced tool choice"
         limit = request.get("max_tokens", int)
-        if limit is not None and limit <= _MIN_BUDGET:
+        # The budget comes out of `max_tokens`, and at least half must be left for the answer.
+        if limit is not None and limit < 2 * _MIN_BUDGET:
             return "max_tokens leaves no room for a thinking budget"
         if request.messages and role(last := request.messages[-1]) == "assistant":
             return "thinking does not go with a prefill" if _is_text(last) else ""

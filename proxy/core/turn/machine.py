@@ -23,16 +23,19 @@ Invariants:
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 
 from proxy.core.history import remember
 from proxy.core.history.plan import Plan
 from proxy.core.turn import answers, ending
-from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Send, Thought
+from proxy.core.turn.decide import Next, after_round, worth_retrying
+from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Send
 from proxy.core.turn.progress import Progress
 from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply
 from proxy.core.turn.summary import Summary, refusal_in, summarise
+from proxy.core.turn.thoughts import thoughts_in
 from proxy.core.turn.transcript import Transcript
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import THINKING, texts_in
@@ -44,8 +47,6 @@ from proxy.core.wire.sse import BrokenStream, Frame
 from proxy.core.wire.stops import wants_results
 
 _ROUNDS_AFTER_CAP = 2
-_RETRIES = 2
-_LONGEST_WAIT = 60  # seconds; the SDKs wait no longer on a `retry-after` either
 
 
 class State(Enum):
@@ -154,23 +155,18 @@ class TurnMachine:
     def _round_ended(self, body: bytes) -> None:
         """Decide what follows a round that ended properly. `body` is its JSON, if it had any."""
         round_, progress = self._reader.round, self._progress
-        stop, calls = round_.stop_reason, round_.calls()
-        only_think = bool(calls) and all(call.think for call in calls)
-        wanted = wants_results(round_)
-        if only_think and wanted:
-            return self._answer_thoughts(round_, cut=False)
-        cut = only_think and stop == "max_tokens" and round_.blocks[-1].think
-        # A continuation cannot rewrite what the upstream holds, so it cannot close the call.
-        if cut and not progress.had_cut_thought and self._plan.thread != "continue":
-            return self._answer_thoughts(round_, cut=True)
+        step = after_round(round_, self._plan, progress)
+        if step is not Next.SHOW:
+            return self._answer_thoughts(round_, cut=step is Next.CLOSE_CUT_THOUGHT)
         self._reader.flush()
-        if stop == "end_turn" and self._state is State.READING_LATER and self._reply.is_empty():
-            # Models often end the turn with nothing after a tool result.
+        later = self._state is State.READING_LATER
+        # Models often end the turn with nothing after a tool result.
+        if later and round_.stop_reason == "end_turn" and self._reply.is_empty():
             if not progress.had_empty_round:
                 return self._ask_again(round_)
             if self._plan.holds_text:
                 self._show_draft()
-        self._finish(round_, body, answers_thoughts=wanted)
+        self._finish(round_, body)
 
     def _answer_thoughts(self, round_: Round, cut: bool) -> None:
         """A hidden round: give its think calls a result, and ask for the next round."""
@@ -217,11 +213,13 @@ class TurnMachine:
 
     def _hide_round(self, round_: Round) -> None:
         self._collect_thoughts()
+        self._transcript.count_shown(round_)
         self._reply.next_round()
         self._progress.hidden.append(round_)
 
-    def _finish(self, round_: Round, body: bytes, answers_thoughts: bool) -> None:
-        """With `answers_thoughts`, think calls beside the caller's get their results next turn."""
+    def _finish(self, round_: Round, body: bytes) -> None:
+        # Think calls beside the caller's get their results with the caller's, in the next turn.
+        answers_thoughts = wants_results(round_)
         records = self._records(round_, answers_thoughts)
         self._reply.release()
         data = self._ending(round_, body)
@@ -273,7 +271,10 @@ class TurnMachine:
         if first and not began and failure.rejects_thinking() and self._plan.drop_thinking():
             self._note(notes.THINKING_DROPPED)
             return self._next_round(NextRound(), State.FIRST_DUE)
-        if not first and self._may_retry(failure):
+        if not first and not began and failure.code() == "thread_not_found":
+            return self._thread_lost(failure)
+        # SDKs do not retry mid-stream, so the proxy does, if the round has shown nothing.
+        if not first and worth_retrying(failure, progress) and not self._reply.round_has_shown:
             progress.retries += 1
             self._note(notes.RETRIED.format(failure.status))
             self._reply.next_round()
@@ -286,10 +287,21 @@ class TurnMachine:
                 self._reader.flush()
         self._give_up(failure)
 
-    def _may_retry(self, failure: Failure) -> bool:
-        """SDKs do not retry mid-stream, so the proxy does, if the round has shown nothing."""
-        worth_it = failure.retry and failure.retry_after <= _LONGEST_WAIT
-        return worth_it and self._progress.retries < _RETRIES and not self._reply.round_has_shown
+    def _thread_lost(self, failure: Failure) -> None:
+        """The upstream did not store the hidden round that this one was to continue."""
+        self._note(notes.THREAD_LOST)
+        if self._transcript.leave_thread():
+            return self._next_round(NextRound())
+        if not self._streams or self._reply.is_blank():
+            return self._give_up(failure)  # on this error, the SDKs send the whole history
+        # They don't once a stream has begun. But they go on from a paused reply, and then the
+        # thread is not found in the store either.
+        last = self._progress.hidden[-1]
+        turn = remember.WholeTurn(self._transcript.steps(), self._reply.content(), "", None)
+        records = remember.remember_turn(replace(self._plan, thread=None), turn)
+        changes = ending.changes(self._progress.rounds, self._plan.options.route.usage)
+        self._reply.release()
+        self._end_with(ending.frames(last, changes | {"stop_reason": "pause_turn"}), records)
 
     def _hidden_texts(self) -> list[str]:
         blocks = [*self._plan.hidden, *self._transcript.hidden_blocks()]
@@ -298,17 +310,11 @@ class TurnMachine:
     def _collect_thoughts(self) -> None:
         round_, number = self._reader.round, len(self._progress.rounds)
         native = self._plan.injection.mode == "native"
-        for block in round_.blocks:
-            if block.think or (native and block.kind == "thinking"):
-                with suppress(BrokenStream):  # keep the part that came before the damage
-                    block.value()
-                text, cut = block.text(), round_.cut_short(block)
-                if block.think or text:
-                    self._progress.thoughts.append(text)
-                    source = "tool" if block.think else "native"
-                    self._events.append(Thought(number, source, text, cut))
-                if block.think and cut:
-                    self._note(notes.TRUNCATED)
+        for thought in thoughts_in(round_, number, native):
+            self._progress.thoughts.append(thought.text)
+            self._events.append(thought)
+            if thought.truncated and thought.source == "tool":
+                self._note(notes.TRUNCATED)
 
     def _opening_round(self) -> Round:
         """The round whose `message_start` the caller got."""
@@ -332,6 +338,9 @@ class TurnMachine:
         self._events.append(Failed(failure, self._output(), self._streams))
 
     def _send(self) -> None:
+        # A thread's caller can recover from `thread_not_found` only before its stream begins.
+        if self._plan.thread == "continue" and self._reply.is_blank():
+            return
         if data := self._output():
             self._events.append(Send(data))
 

@@ -133,6 +133,10 @@ class Reply:
         self._after_hidden = True
         self._untouched = self._shown = self._hide_text = False
 
+    def is_blank(self) -> bool:
+        """Whether no block at all has been shown."""
+        return not self._slots
+
     def is_empty(self) -> bool:
         """Whether the user has nothing to read and the app nothing to act on."""
         return not any(

@@ -4,18 +4,27 @@ from proxy.core.history import threads
 from proxy.core.history.plan import Plan, pieces
 from proxy.core.history.records import Step
 from proxy.core.history.splice import to_messages
+from proxy.core.turn import allowance
 from proxy.core.wire.codec import Json, dumps, plain
 from proxy.core.wire.rounds import Round
 
 
 class Transcript:
-    __slots__ = ("_container", "_must_answer", "_plan", "_steps", "_thread_goes_on")
+    __slots__ = (
+        "_container",
+        "_must_answer",
+        "_plan",
+        "_shown_tokens",
+        "_steps",
+        "_thread_goes_on",
+    )
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._steps: list[Step] = []
         self._container: object = None
         self._must_answer = False
+        self._shown_tokens = 0
         #: In a thread: the message id that the next round continues, and what it says.
         self._thread_goes_on: tuple[object, str | list[Json]] | None = None
 
@@ -54,6 +63,16 @@ class Transcript:
         """Have the next round go on from this one upstream, and send no history."""
         self._thread_goes_on = (round_.message.get("id"), content)
 
+    def leave_thread(self) -> bool:
+        """Have the next round send the whole history. Returns False if that can't help."""
+        if self._plan.thread != "create" or self._thread_goes_on is None:
+            return False
+        self._thread_goes_on = None
+        return True
+
+    def count_shown(self, round_: Round) -> None:
+        self._shown_tokens += allowance.shown_tokens(round_)
+
     def insist_on_answer(self) -> None:
         self._must_answer = True
 
@@ -63,12 +82,14 @@ class Transcript:
             return first_request(plan)
         fields = self._later_fields()
         if self._thread_goes_on is None:
-            return _body(fields, [*plan.history, *pieces(to_messages(self.steps()))])
+            return _body(
+                fields, [*plan.history, *pieces(to_messages(self.steps(), plan.reminders))]
+            )
         message_id, content = self._thread_goes_on
         fields.pop("system", None)  # the API refuses these two on a continuation
         fields.pop("tools", None)
         fields["thread"] = threads.continuing(plain(fields["thread"]), message_id)
-        return _body(fields, pieces([{"role": "user", "content": content}]))
+        return _body(fields, pieces([{"role": "user", "content": content}, *plan.reminders]))
 
     def steps(self) -> list[Step]:
         """The turn's steps, the first of which goes on from a prefill or a paused reply."""
@@ -89,8 +110,10 @@ class Transcript:
         if container := self._container:
             given = plain(fields.get("container"))
             fields["container"] = given | {"id": container} if type(given) is dict else container
-        # `none` would block the caller's tools too, so it is only for a caller that has none.
-        if self._must_answer and not self._plan.injection.has_tools:
+        if self._shown_tokens and "max_tokens" in fields:
+            fields["max_tokens"] = allowance.remaining(fields, self._shown_tokens)
+        # `none` would block the caller's tools too, and a thread's choice must stay the same.
+        if self._must_answer and not self._plan.injection.has_tools and not self._plan.thread:
             fields["tool_choice"] = {"type": "none"}
         return fields
 

@@ -3,6 +3,7 @@
 NOT_UNDERSTOOD = "not_understood: the body went upstream unchanged, because {}"
 NO_TOOLS = "no_tools: skipped, because the route has only_with_tools and the request has no tools"
 OWN_TOOL = "own_think_tool: the caller has a tool named think, so only the prompt was added"
+FORCED_CHOICE = "forced_choice: the model cannot think, because tool_choice rules the tool out"
 NO_THINKING = "no_native_thinking: only the prompt was added, because {}"
 NO_NATIVE_FORM = "no_native_form: the policy speaks of the think tool but has no native form"
 POLICY_PINNED = "policy_pinned: signed thinking keeps the policy version that it was signed under"
@@ -30,6 +31,7 @@ EMPTY_ROUND = "empty_round_dropped: the model ended with nothing to show and was
 DRAFT_HIDDEN = "draft_hidden: text that came before a thought was held back"
 CALL_DROPPED = "think_call_dropped: a think call that asked for no result is not kept in history"
 RETRIED = "round_retried: a later round failed with status {} and was sent again"
+THREAD_LOST = "thread_lost: the upstream did not keep a hidden round, so the history is sent again"
 ERROR_MASKED = "error_masked: the upstream's error quoted a thought, so its message was replaced"
 REFUSAL = "refusal: the model declined, and the refusal was relayed as it is"
 REASONING_REFUSAL = (

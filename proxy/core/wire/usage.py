@@ -32,9 +32,19 @@ def reported(usages: list[Json], style: str) -> Json:
         total = _add(total, usage)
     if style == "context":
         total = usages[-1] | {name: total[name] for name in _OUTPUT_SIDE if name in total}
+    if any(type(usage.get("iterations")) is list for usage in usages):
+        # Where there is such a list, clients take its sum for the bill.
+        total["iterations"] = [step for usage in usages for step in _iterations(usage)]
     # A count that is left out would keep, in a stream, the first round's value.
     total |= {name: _count(total, name) for name in COUNTS}
     return total | {"think_proxy": {"rounds": len(usages), **billed(usages)}}
+
+
+def _iterations(usage: Json) -> list[Any]:
+    if type(steps := usage.get("iterations")) is list and steps:
+        return steps
+    step = {"type": "message", **{name: _count(usage, name) for name in COUNTS}}
+    return [step | {"cache_creation": usage.get("cache_creation")}]
 
 
 def _count(usage: Any, name: str) -> int:
