@@ -14,6 +14,7 @@ from proxy.core.history.records import ThreadRecord
 from proxy.core.history.reminders import reminders_before
 from proxy.core.history.restore import restore
 from proxy.core.history.survey import Options, Survey, conversation_name, thread_chain
+from proxy.core.policy import cache
 from proxy.core.policy.inject import Injection, inject, lookalikes, tool_names
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
@@ -38,6 +39,7 @@ def plan_turn(survey: Survey, found: Found, policy: Policy) -> Plan:
     plan.asked_thinking = request.get("thinking")
     plan.injection, noted = inject(request, survey.mode, policy, survey.options.model, survey.tools)
     restored = restore(request.messages, survey.history.echoes, found, plan.injection.hides)
+    _plan_cache(plan, request)
     plan.fields = _packed(request.fields)
     plan.history = pieces(restored.messages)
     plan.unfinished = restored.unfinished
@@ -74,6 +76,7 @@ def _plan_continuation(request: Request, options: Options, record: ThreadRecord)
     plan.asked_thinking = request.get("thinking")
     threads.resume(request, record)
     plan.holds_text = _holds_text(request, plan)
+    _plan_cache(plan, request)
     plan.fields = _packed(request.fields)
     plan.history = pieces(request.messages)
     _keep_reminders(plan, request.messages)
@@ -89,6 +92,13 @@ def _bare_plan(survey: Survey, found: Found) -> Plan:
         last = history.echoes[-1]
         plan.tool_results = _answered(request.messages[last.stop :], call_names(last.blocks))
     return plan
+
+
+def _plan_cache(plan: Plan, request: Request) -> None:
+    if plan.options.route.cache and plan.injection.mode != "off":
+        plan.cache = cache.decide(request, plan.injection.has_tools)
+        if plan.cache == "added":
+            cache.mark_system(request)
 
 
 def _keep_reminders(plan: Plan, messages: list[Json]) -> None:

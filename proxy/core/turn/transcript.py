@@ -4,6 +4,7 @@ from proxy.core.history import threads
 from proxy.core.history.plan import Plan, pieces
 from proxy.core.history.records import Step
 from proxy.core.history.splice import to_messages
+from proxy.core.policy import cache
 from proxy.core.turn import allowance
 from proxy.core.wire.codec import Json, dumps, plain
 from proxy.core.wire.rounds import Round
@@ -83,13 +84,13 @@ class Transcript:
         fields = self._later_fields()
         if self._thread_goes_on is None:
             return _body(
-                fields, [*plan.history, *pieces(to_messages(self.steps(), plan.reminders))]
+                plan, fields, [*plan.history, *pieces(to_messages(self.steps(), plan.reminders))]
             )
         message_id, content = self._thread_goes_on
         fields.pop("system", None)  # the API refuses these two on a continuation
         fields.pop("tools", None)
         fields["thread"] = threads.continuing(plain(fields["thread"]), message_id)
-        return _body(fields, pieces([{"role": "user", "content": content}, *plan.reminders]))
+        return _body(plan, fields, pieces([{"role": "user", "content": content}, *plan.reminders]))
 
     def steps(self) -> list[Step]:
         """The turn's steps, the first of which goes on from a prefill or a paused reply."""
@@ -119,11 +120,13 @@ class Transcript:
 
 
 def first_request(plan: Plan) -> bytes:
-    return _body(plan.fields, [*plan.history, *pieces(plan.unfinished.messages)])
+    return _body(plan, plan.fields, [*plan.history, *pieces(plan.unfinished.messages)])
 
 
-def _body(fields: Json, messages: list[bytes]) -> bytes:
+def _body(plan: Plan, fields: Json, messages: list[bytes]) -> bytes:
     """A request with these fields and pieces of messages. A large history is copied only once."""
+    if plan.cache == "added":
+        messages = cache.mark_messages(messages)
     parts = [dumps({**fields, "messages": []}).removesuffix(b"]}")]
     for number, piece in enumerate(messages):
         parts += (b",", piece) if number else (piece,)

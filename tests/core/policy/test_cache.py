@@ -1,0 +1,115 @@
+"""Where `cache` puts its markers, and that they change nothing else."""
+
+import json
+import random
+
+import pytest
+
+from proxy.core.policy.prompt import BARE
+from tests.support.chat import LOOKUP, results_for
+from tests.support.conversations import random_turn
+from tests.support.core import Conversation
+from tests.support.replies import call, reply, text, think
+
+MARKER = {"cache_control": {"type": "ephemeral"}}
+ON = {"cache": True}
+
+
+def markers(value, path=""):
+    """The paths of the markers in a request."""
+    if isinstance(value, dict):
+        here = [path.lstrip(".")] if value.get("cache_control") else []
+        inner = {key: item for key, item in value.items() if not key.startswith("input")}
+        return here + [at for key, item in inner.items() for at in markers(item, f"{path}.{key}")]
+    items = enumerate(value) if isinstance(value, list) else ()
+    return [at for key, item in items for at in markers(item, f"{path}.{key}")]
+
+
+def test_the_system_prompt_and_each_rounds_last_message_are_marked(stream):
+    chat = Conversation(route=ON, system="Be kind.", stream=stream)
+    chat.say("Hi", reply(think("a")), reply(call()))
+    chat.answer_calls(reply("Done."))
+    assert [sorted(markers(body)) for body in chat.requests] == [
+        [f"messages.{last}.content.0", "system.1"] for last in (0, 2, 4)
+    ]
+
+
+def test_it_is_off_by_default():
+    chat = Conversation(system="Be kind.")
+    assert chat.say("Hi", reply("Hello.")).plan.cache == "off"
+    assert markers(chat.requests[0]) == []
+
+
+def test_with_no_system_prompt_the_tools_are_marked():
+    chat = Conversation(route=ON, policy=BARE)
+    chat.say("Hi", reply("Hello."))
+    assert sorted(markers(chat.requests[0])) == ["messages.0.content.0", "tools.1"]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"role": "system", "content": "Be brief.", "clear_at": "next_user_message"},
+        {"role": "assistant", "content": "Well,"},
+    ],
+    ids=["reminder", "prefill"],
+)
+def test_what_follows_the_last_user_message_is_not_marked(last):
+    chat = Conversation(route=ON)
+    chat.messages += [{"role": "user", "content": [text("Hi"), text(" ")]}, last]
+    chat.send(reply(" hello."))
+    assert sorted(markers(chat.requests[0])) == ["messages.0.content.0", "system.0"]
+
+
+DOCUMENT = {"type": "document", "source": {"type": "content", "content": [text("x", **MARKER)]}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        (MARKER, "Hi"),
+        ({"system": [text("Be kind.", **MARKER)]}, "Hi"),
+        ({"tools": [LOOKUP | MARKER]}, "Hi"),
+        ({}, [text("Hi", **MARKER)]),
+        ({}, [DOCUMENT]),
+    ],
+    ids=["top level", "system", "tool", "message", "nested"],
+)
+def test_a_request_with_a_marker_of_its_own_is_left_alone(fields, words):
+    on, off = Conversation(route=ON, **fields), Conversation(**fields)
+    rounds = (reply(think("a")), reply("Hello."))
+    assert on.say(words, *rounds).plan.cache == "own"
+    off.say(words, *rounds)
+    assert on.requests == off.requests
+
+
+def test_a_null_marker_or_the_word_in_data_is_no_marker():
+    tool = LOOKUP | {"input_schema": {"type": "object", "properties": MARKER}}
+    chat = Conversation(route=ON, tools=[tool])
+    words = [text(json.dumps(MARKER), cache_control=None)]
+    assert chat.say(words, reply(call(**MARKER))).plan.cache == "added"
+    assert chat.answer_calls(reply("Done.")).plan.cache == "added"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"tools": []}, {"tool_choice": {"type": "tool", "name": "lookup"}}]
+)
+def test_a_one_shot_request_pays_for_no_write(fields):
+    chat = Conversation(route=ON, **fields)
+    assert chat.say("Hi", reply(think("a")), reply("Hello.")).plan.cache == "one_shot"
+    assert markers(chat.requests) == []
+    assert chat.say("More", reply("Bye.")).plan.cache == "added"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_markers_change_no_key_record_or_signature(seed):
+    """The strict rules check the signatures, also as the setting is switched on and off."""
+    rng = random.Random(seed)
+    switched, plain, results = Conversation(), Conversation(), []
+    for _ in range(5):
+        switched.route = {"cache": rng.random() < 0.7}
+        rounds, words = random_turn(rng, signed=True)
+        for chat in (switched, plain):
+            turn = chat.say(results or words, *rounds)
+        results = results_for(turn.message["content"])
+    assert switched.stored == plain.stored and switched.messages == plain.messages
