@@ -136,7 +136,8 @@ def _steps(
             for block in blocks
             if block["type"] not in THINKING or identity(block) not in record.dropped_thinking
         ]
-    if record.steps and hides:
+    # Think calls need the tool. Rounds that a checkpoint held without it can always go back.
+    if record.steps and (hides or not record.injection.hides):
         steps, edited = splice(record.steps, blocks, keep_thinking)
         if edited:
             noted.append(notes.EDITED)

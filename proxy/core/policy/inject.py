@@ -25,8 +25,14 @@ class Injection(Struct, frozen=True, omit_defaults=True):
     has_tools: bool = False
     #: The caller's tools whose names could pass for the think tool's, such as `Think`.
     lookalikes: tuple[str, ...] = ()
+    #: The policy's globs of the tools that get a checkpoint.
+    check_before: tuple[str, ...] = ()
     #: Each hidden round's results are followed by a copy of the request's reminders.
     repeats_reminders: bool = False
+
+    @property
+    def may_hide_rounds(self) -> bool:
+        return self.hides or bool(self.check_before)
 
     def is_think(self, block: Json) -> bool:
         """Whether the block is a think call for the proxy to answer."""
@@ -80,7 +86,7 @@ def inject(
     if prompt:
         _add_to_system(request, prompt)
     added = Injection(
-        mode, policy.name, policy.version, hides, blanks, bool(tools), lookalikes(tools)
+        mode, policy.name, policy.version, hides, blanks, bool(tools), lookalikes(tools), policy.check_before
     )
     return added, noted
 

@@ -15,17 +15,22 @@ _LONGEST_WAIT = 60  # seconds; the SDKs wait no longer on a `retry-after` either
 class Next(Enum):
     ANSWER_THOUGHTS = auto()
     CLOSE_CUT_THOUGHT = auto()
+    #: A checkpoint: answer the caller's calls in its place.
+    HOLD_CALLS = auto()
     #: Give the caller the round.
     SHOW = auto()
 
 
-def after_round(round_: Round, plan: Plan, progress: Progress) -> Next:
+def after_round(round_: Round, plan: Plan, progress: Progress, needs_check: bool) -> Next:
+    """`needs_check` says that a call in the policy's `check_before` came with no thought."""
     calls = round_.calls()
     if not calls:
         return Next.SHOW
     only_think = all(call.think for call in calls)
     if only_think and wants_results(round_):
         return Next.ANSWER_THOUGHTS
+    if needs_check and wants_results(round_):
+        return Next.HOLD_CALLS
     cut = only_think and round_.stop_reason == "max_tokens" and round_.blocks[-1].think
     # A continuation cannot rewrite what the upstream holds, so it cannot close the call.
     if cut and not progress.had_cut_thought and plan.thread != "continue":

@@ -16,7 +16,7 @@ The first round differs from later ones. It opens the caller's reply and decides
 stream, and its errors are for the caller's own client to retry.
 
 Invariants:
-- No frame of a think call is ever sent, and every think call becomes a `Thought`.
+- No frame of a think call or a held call is ever sent. Every think call becomes a `Thought`.
 - The end of a reply is only ever in `Finished`, so the engine can store and log before it.
 - A turn whose last round did not end properly ends in `Failed`, never in `Finished`.
 - Until something is hidden, the output is the input.
@@ -28,10 +28,10 @@ from enum import Enum, auto
 
 from proxy.core.history import remember
 from proxy.core.history.plan import Plan
-from proxy.core.turn import answers, ending
+from proxy.core.turn import answers, checkpoint, ending
 from proxy.core.turn.decide import Next, after_round, worth_retrying
 from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Send
-from proxy.core.turn.progress import Progress
+from proxy.core.turn.progress import Checkpoint, Progress
 from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply
 from proxy.core.turn.summary import Summary, refusal_in, summarise
@@ -44,7 +44,7 @@ from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
 from proxy.core.wire.rounds import Round
 from proxy.core.wire.sse import BrokenStream, Frame
-from proxy.core.wire.stops import wants_results
+from proxy.core.wire.stops import wants_results, was_interrupted
 
 _ROUNDS_AFTER_CAP = 2
 
@@ -79,12 +79,9 @@ class TurnMachine:
         plan, first = self._plan, self._state is State.FIRST_DUE
         assert first or self._state is State.LATER_DUE
         self._state = State.READING_FIRST if first else State.READING_LATER
+        guard = checkpoint.guard_for(plan, self._progress)
         self._reader = RoundReader(
-            self._reply,
-            plan.injection,
-            first=first,
-            holds_text=plan.holds_text,
-            line_limit=self._line_limit,
+            self._reply, plan, guard, first=first, line_limit=self._line_limit
         )
         self._progress.rounds.append(self._reader.round)
         return None if plan.injection.mode == "off" else self._transcript.next_request()
@@ -155,7 +152,9 @@ class TurnMachine:
     def _round_ended(self, body: bytes) -> None:
         """Decide what follows a round that ended properly. `body` is its JSON, if it had any."""
         round_, progress = self._reader.round, self._progress
-        step = after_round(round_, self._plan, progress)
+        step = after_round(round_, self._plan, progress, self._reader.calls_need_check())
+        if step is Next.HOLD_CALLS:
+            return self._hold_calls(round_)
         if step is not Next.SHOW:
             return self._answer_thoughts(round_, cut=step is Next.CLOSE_CUT_THOUGHT)
         self._reader.flush()
@@ -171,10 +170,7 @@ class TurnMachine:
     def _answer_thoughts(self, round_: Round, cut: bool) -> None:
         """A hidden round: give its think calls a result, and ask for the next round."""
         progress, max_rounds = self._progress, self._plan.options.route.max_rounds
-        self._reply.hide_text()
-        self._reader.flush()
-        if any(block.hidden and block.kind == "text" for block in round_.blocks):
-            self._note(notes.DRAFT_HIDDEN)
+        self._hide_draft(round_)
         capped = progress.answered + 1 >= max_rounds
         result = answers.CUT_SHORT if cut else answers.ACT_NOW if capped else answers.NOTED
         step = self._transcript.add(round_, result)
@@ -195,13 +191,35 @@ class TurnMachine:
         )
         self._give_up(Failure.of(ApiError(422, message, retry=False)))
 
+    def _hold_calls(self, round_: Round) -> None:
+        """A checkpoint: run nothing, and have the model look at its calls again."""
+        self._reply.hide_calls()
+        self._hide_draft(round_)
+        step = self._transcript.add(round_, answers.HELD)
+        held = [call.value() for call in round_.callers_calls()]
+        self._progress.checkpoint = Checkpoint(len(self._progress.rounds), held)
+        if self._plan.thread:
+            self._transcript.continue_thread(round_, step.results)
+        self._hide_round(round_)
+        self._next_round(NextRound())
+
+    def _hide_draft(self, round_: Round) -> None:
+        """Pass on the backlog of a hidden round, less any text that the plan holds back."""
+        if self._plan.holds_text:
+            self._reply.hide_text()
+        self._reader.flush()
+        if any(block.hidden and block.kind == "text" for block in round_.blocks):
+            self._note(notes.DRAFT_HIDDEN)
+
     def _ask_again(self, round_: Round) -> None:
         """Drop a round that showed nothing, and tell the model that the user is still waiting."""
         self._progress.had_empty_round = True
         self._note(notes.EMPTY_ROUND)
-        self._transcript.reword(answers.NOTHING_SEEN)
+        # With no thought answered yet, the round before this one was a checkpoint.
+        words = answers.NOTHING_SEEN if self._progress.answered else answers.HELD_NOTHING_SEEN
+        self._transcript.reword(words)
         if self._plan.thread == "continue":
-            self._transcript.continue_thread(round_, answers.NOTHING_SEEN)
+            self._transcript.continue_thread(round_, words)
         self._hide_round(round_)
         self._next_round(NextRound())
 
@@ -226,6 +244,9 @@ class TurnMachine:
         if not answers_thoughts and any(block.think for block in round_.blocks):
             self._note(notes.CALL_DROPPED)
         self._collect_thoughts()
+        if (held := self._progress.checkpoint) and not was_interrupted(round_):
+            held.then = [call.value() for call in round_.callers_calls()]
+            held.outcome = checkpoint.outcome(held, self._plan.injection.check_before)
         if refusal := refusal_in(round_):
             reasoning = refusal.category == "reasoning_extraction"
             self._note(notes.REASONING_REFUSAL if reasoning else notes.REFUSAL)
@@ -282,7 +303,8 @@ class TurnMachine:
         if failure.relayed and failure.quotes(self._hidden_texts()):
             self._note(notes.ERROR_MASKED)
             failure = failure.masked()
-        if failure.event and first:
+        # An app may run a call as soon as it has it, so one that awaits its check stays back.
+        if failure.event and first and not self._reader.calls_need_check():
             with suppress(BrokenStream):
                 self._reader.flush()
         self._give_up(failure)
@@ -339,7 +361,8 @@ class TurnMachine:
 
     def _send(self) -> None:
         # A thread's caller can recover from `thread_not_found` only before its stream begins.
-        if self._plan.thread == "continue" and self._reply.is_blank():
+        plan = self._plan
+        if plan.thread == "continue" and plan.injection.may_hide_rounds and self._reply.is_blank():
             return
         if data := self._output():
             self._events.append(Send(data))

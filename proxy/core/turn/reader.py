@@ -1,6 +1,8 @@
 """Read one round: gather it, and pass its frames to the reply. JSON goes the way of a stream."""
 
 from proxy.core.policy.inject import Injection
+from proxy.core.history.plan import Plan
+from proxy.core.turn.checkpoint import Guard
 from proxy.core.turn.reply import Reply
 from proxy.core.wire import sse
 from proxy.core.wire.as_stream import block_frames
@@ -14,12 +16,14 @@ _STOP = sse.frame({"type": "message_stop"})
 class RoundReader:
     """`first` says that the reply opens with this round.
 
-    With `holds_text`, text waits until the round ends and it is known whether a thought follows.
+    Some blocks wait in a backlog, with all that follows them, until the round has ended: text in a
+    plan that `holds_text`, and the caller's calls for as long as a `guard` might stop them.
     """
 
     __slots__ = (
         "_backlog",
         "_first",
+        "_guard",
         "_holds_text",
         "_injection",
         "_parser",
@@ -30,16 +34,17 @@ class RoundReader:
     )
 
     def __init__(
-        self, reply: Reply, injection: Injection, *, first: bool, holds_text: bool, line_limit: int
+        self, reply: Reply, plan: Plan, guard: Guard | None, *, first: bool, line_limit: int
     ) -> None:
         self._reply = reply
-        self._injection = injection
+        self._injection = plan.injection
+        self._holds_text = plan.holds_text
+        self._guard = guard
         self._first = first
-        self._holds_text = holds_text
         self._parser = sse.Parser(line_limit)
         self._backlog: list[tuple[Frame, Block | None]] = []
         self._told_why = False  # the stop reason has come, and no block has been written since
-        self.round = Round(injection.is_think)
+        self.round = Round(plan.injection.is_think)
         #: The frames from `message_delta` on, which say that the reply is complete.
         self.ending: list[bytes] = []
 
@@ -77,6 +82,10 @@ class RoundReader:
         self._take_whole({"content": [block]}, as_it_is=False)
         self.flush()
 
+    def calls_need_check(self) -> bool:
+        guard = self._guard
+        return guard is not None and guard.stops(block.opening for block in self.round.blocks)
+
     def flush(self) -> None:
         """Pass on what was held back."""
         backlog, self._backlog = self._backlog, []
@@ -95,10 +104,18 @@ class RoundReader:
             self._start(frame)
         elif block is None and self.round.delta:
             self.ending.append(frame.raw)
-        elif self._backlog or (self._holds_text and block and block.kind == "text"):
+        elif self._backlog or (block and self._must_wait(block)):
             self._backlog.append((frame, block))
         else:
             self._show(frame, block)
+
+    def _must_wait(self, block: Block) -> bool:
+        if self._guard:
+            if self._guard.is_thought(block.opening):
+                self._guard = None
+            elif block.kind == "tool_use":
+                return True
+        return self._holds_text and block.kind == "text"
 
     def _show(self, frame: Frame, block: Block | None) -> None:
         if block is None:
@@ -109,7 +126,9 @@ class RoundReader:
     def _start(self, frame: Frame) -> None:
         """A `message_start` is nearly always empty, but may bring whole blocks."""
         message = self.round.message
-        as_it_is = self._first and not self._must_rewrite(message)
+        # More calls may follow those in here, and a checkpoint holds all of a round's or none.
+        may_hold = self._guard and any(b["type"] == "tool_use" for b in content_of(message))
+        as_it_is = self._first and not may_hold and not self._must_rewrite(message)
         if as_it_is:
             self._reply.forward(frame.raw)
         elif self._first:
@@ -126,10 +145,14 @@ class RoundReader:
             return
         for index, value in enumerate(content_of(message)):
             self._reply.adopt(index, self.round.add_whole(index, value))
+            if self._guard and self._guard.is_thought(value):
+                self._guard = None
 
     def _must_rewrite(self, message: Json) -> bool:
         """Whether blocks that arrived whole hold something that the caller may not see."""
         injection = self._injection
+        if self._guard and self._guard.stops(content_of(message)):
+            return True
         return any(
             injection.is_think(block) or (injection.blanks and block.get("thinking"))
             for key in ("content", "incomplete_content")

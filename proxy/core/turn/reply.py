@@ -36,8 +36,7 @@ class Reply:
         "_after_hidden",
         "_blanks",
         "_held",
-        "_hide_text",
-        "_hide_thinking",
+        "_hidden_kinds",
         "_needs_separator",
         "_open",
         "_out",
@@ -60,8 +59,7 @@ class Reply:
         self._waiting: tuple[Block, Frame] | None = None  # a text block that has no text yet
         self._needs_separator: Block | None = None
         self._after_hidden = False  # something was hidden since the last visible block
-        self._hide_thinking = False
-        self._hide_text = False
+        self._hidden_kinds: tuple[str, ...] = ()  # in the current round
         self._untouched = True
         self._shown = False
 
@@ -81,7 +79,11 @@ class Reply:
 
     def hide_text(self) -> None:
         """Hide the text blocks that the current round has yet to show."""
-        self._hide_text = True
+        self._hidden_kinds += ("text",)
+
+    def hide_calls(self) -> None:
+        """Hide the calls that the current round has yet to show."""
+        self._hidden_kinds += ("tool_use",)
 
     def take(self) -> bytes:
         """The bytes that are ready for the caller."""
@@ -129,9 +131,9 @@ class Reply:
             slot = self._slot_of[block]
             self._stop(sse.frame({"type": "content_block_stop", "index": slot.index}), block, slot)
         # Clients expect thinking before text. After text, it is hidden and later restored.
-        self._hide_thinking = any(_has_text(slot) for slot in self._slots)
+        self._hidden_kinds = THINKING if any(map(_has_text, self._slots)) else ()
         self._after_hidden = True
-        self._untouched = self._shown = self._hide_text = False
+        self._untouched = self._shown = False
 
     def is_blank(self) -> bool:
         """Whether no block at all has been shown."""
@@ -157,12 +159,10 @@ class Reply:
         return content
 
     def _start(self, frame: Frame, block: Block) -> None:
-        text = block.kind == "text"
-        thinking = block.kind in THINKING
-        if block.think or (thinking and self._hide_thinking) or (text and self._hide_text):
+        if block.think or block.kind in self._hidden_kinds:
             block.hidden = self._after_hidden = True
             self._untouched = False
-        elif text and not self._untouched:
+        elif block.kind == "text" and not self._untouched:
             self._waiting = (block, frame)
         else:
             self._place(block, frame)

@@ -30,16 +30,18 @@ class Transcript:
         self._thread_goes_on: tuple[object, str | list[Json]] | None = None
 
     def add(self, round_: Round, result: str | None) -> Step:
-        """Add a round. Its think calls get `result`, or with None are left out."""
+        """Add a round. Its hidden calls get `result`, or with None are left out."""
         step = Step([])
         # By id, because a server that sends a call twice would refuse to get it back twice.
-        answered = {str(call.start("id")): call for call in round_.calls() if call.think and result}
+        answered = {str(call.start("id")): call for call in round_.calls() if result}
         for block in round_.blocks:
             value = block.value()
-            if block.think and block is answered.get(str(block.start("id"))):
+            if block.hidden and block.kind == "tool_use":
+                if block is not answered.get(str(value.get("id"))):
+                    continue
                 value.setdefault("id", "")
                 if not isinstance(value["input"], dict):
-                    value["input"] = {"thought": block.text()}
+                    value["input"] = {"thought": block.text()} if block.think else {}
                 step.results.append(
                     {"type": "tool_result", "tool_use_id": value["id"], "content": result}
                 )
@@ -55,7 +57,7 @@ class Transcript:
         return step
 
     def reword(self, result: str) -> None:
-        """Answer the last round's think calls differently."""
+        """Answer the last round's calls differently."""
         step = self._steps[-1]
         step.results = [{**block, "content": result} for block in step.results]
         self._thread_goes_on = None

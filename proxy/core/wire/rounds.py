@@ -50,6 +50,11 @@ class Block:
         """A field that deltas do not change, such as a call's name."""
         return self._value.get(key)
 
+    @property
+    def opening(self) -> Json:
+        """The block as far as it has been parsed, which is enough for its type and name."""
+        return self._value
+
     def value(self) -> Json:
         self._fold()
         if self._input.strip():
