@@ -42,7 +42,9 @@ async def test_replaying_real_airline_conversations(careful, upstream):
         for history, answer in conversation.turns():
             calls, thoughts = calls_in(answer["content"]), conversation.thoughts.get(len(history))
             names = [each["name"] for each in calls]
-            if not (listed := [name for name in names if name.startswith(("book", "can", "send", "up"))]):
+            if not (
+                listed := [name for name in names if name.startswith(("book", "can", "send", "up"))]
+            ):
                 continue
             first_try = [each | {"id": new_id("toolu")} for each in calls]
             upstream.will(*[reply(think(words)) for words in thoughts or ()])
@@ -50,7 +52,9 @@ async def test_replaying_real_airline_conversations(careful, upstream):
             message = (await post(careful.url, request(*history, **fields))).message()
             assert calls_in(message["content"]) == calls and not upstream.queue
             writes, unchecked = writes + len(listed), unchecked + (not thoughts)
-    outcomes = [line["checkpoint"]["outcome"] for line in careful.log("turn") if line.get("checkpoint")]
+    outcomes = [
+        line["checkpoint"]["outcome"] for line in careful.log("turn") if line.get("checkpoint")
+    ]
     assert (writes, unchecked) == (173, 159)
     assert outcomes == ["repeated"] * unchecked and not upstream.refusals
 
@@ -90,7 +94,9 @@ async def test_a_fault_at_any_frame_never_shows_the_held_call(careful, upstream,
             async with client.messages.stream(model=MODEL, max_tokens=99, messages=messages) as got:
                 async for event in got:
                     seen.append(event.model_dump_json())
-                ids = [b.id for b in (await got.get_final_message()).content if b.type == "tool_use"]
+                ids = [
+                    b.id for b in (await got.get_final_message()).content if b.type == "tool_use"
+                ]
         except anthropic.APIStatusError:
             ids = None
         assert held["id"] not in str(seen) and ids in (None, [again["id"]])

@@ -86,7 +86,14 @@ def inject(
     if prompt:
         _add_to_system(request, prompt)
     added = Injection(
-        mode, policy.name, policy.version, hides, blanks, bool(tools), lookalikes(tools), policy.check_before
+        mode,
+        policy.name,
+        policy.version,
+        hides,
+        blanks,
+        bool(tools),
+        lookalikes(tools),
+        policy.check_before,
     )
     return added, noted
 

@@ -1,6 +1,5 @@
 """Read one round: gather it, and pass its frames to the reply. JSON goes the way of a stream."""
 
-from proxy.core.policy.inject import Injection
 from proxy.core.history.plan import Plan
 from proxy.core.turn.checkpoint import Guard
 from proxy.core.turn.reply import Reply
