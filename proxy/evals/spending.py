@@ -9,7 +9,7 @@ import msgspec
 from proxy.core.wire.codec import Json
 from proxy.core.wire.usage import billed
 from proxy.prices import UNKNOWN, Dollars, Prices, show
-from proxy.thoughts.cost import cost_of
+from proxy.thoughts.cost import add_up, charges_of, cost_of
 from proxy.thoughts.entries import ThoughtEntry, TurnEntry, Usage
 
 E = TypeVar("E", ThoughtEntry, TurnEntry)
@@ -42,11 +42,12 @@ def unpriced(tokens: int) -> Spending:
 
 
 def of_turn(turn: TurnEntry, prices: Prices) -> Spending:
-    cost = cost_of(turn, prices)
-    thinking: int | None = _tokens(turn.hidden_usage) + (turn.thinking_tokens or 0)
-    # Without the tool, a thought can only be a native one.
-    if turn.thinking_tokens is None and turn.thoughts and turn.mode != "tool":
-        thinking = None
+    charges = charges_of(turn, prices)
+    cost = add_up(turn, charges)
+    hidden = _tokens(turn.hidden_usage)
+    native = [charge.thinking_tokens for charge in charges if not charge.hidden]
+    uncounted = turn.mode == "native" and None in native
+    thinking = None if uncounted else hidden + sum(filter(None, native))
     return Spending(_tokens(turn.usage), cost.total, thinking, cost.thinking)
 
 
