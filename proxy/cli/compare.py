@@ -32,16 +32,14 @@ def configure(parser: ArgumentParser) -> None:
         help="off, tool, native or on; repeat it (default: off, tool, tool:POLICY and native)",
     )
     add("--budget", metavar="TOKENS", type=trials.tokens, help="stop at this many, such as 20M")
-    options.add(
-        parser, "upstream", "policy", "policies", "state_dir", "store", "cache", "log_content"
-    )
+    options.add(parser, *trials.SETTINGS, "log_content")
 
 
 def main(args: Namespace) -> int:
     words = trials.command_of(args, "compare")
     if args.arm and args.policy:
         raise UserError(f"--policy is for the default arms. Write --arm tool:{args.policy}.")
-    config = options.load(args)
+    config = options.load_for_command(args)
     route = trials.route_of(args, config)
     policies = Policies(config.policies)
     chosen = arms.parse(args.arm or [], args.policy or route.policy, policies)

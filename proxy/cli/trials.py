@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 from proxy.cli import options, process
@@ -20,6 +21,12 @@ from proxy.evals import command, summary
 from proxy.evals.arms import Job
 from proxy.evals.outcome import Result
 from proxy.evals.runner import Runner, Terms
+
+#: The settings that both commands take as flags.
+SETTINGS = (
+    *("upstream", "platform", "auth", "aws_region"),
+    *("policy", "policies", "state_dir", "store", "cache"),
+)
 
 
 def add_flags(parser: ArgumentParser, out: str) -> None:
@@ -49,16 +56,19 @@ def command_of(args: Namespace, name: str) -> list[str]:
 
 def route_of(args: Namespace, config: Config) -> routes.Route:
     try:
-        return routes.named(config.routes, args.route)
+        route = routes.named(config.routes, args.route)
     except ApiError as error:
         raise UserError(f"--route: {error}") from None
+    for warning in options.bypass_warnings(route):
+        process.say(warning)
+    return route
 
 
 def terms_of(args: Namespace, words: list[str], route: routes.Route, patience: int) -> Terms:
     return Terms(
         command=words,
         route=replace(route, policy="none"),
-        environment=options.client_environment,
+        environment=partial(options.client_environment, route=route),
         parallel=args.parallel,
         timeout=args.timeout,
         budget=args.budget,

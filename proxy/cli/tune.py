@@ -44,7 +44,7 @@ def configure(parser: ArgumentParser) -> None:
         default=10,
         help="the most rewrites to ask for (default 10)",
     )
-    options.add(parser, "upstream", "think", "policy", "policies", "state_dir", "store", "cache")
+    options.add(parser, *trials.SETTINGS, "think")
 
 
 def main(args: Namespace) -> int:
@@ -54,7 +54,7 @@ def main(args: Namespace) -> int:
             "In think-proxy's folder, run: pip install '.[tune]'"
         )
     words = trials.command_of(args, "tune")
-    config = options.load(args)
+    config = options.load_for_command(args)
     route = trials.route_of(args, config)
     policy = Policies(config.policies).get((args.policy or route.policy).strip().lower())
     if policy is BARE:

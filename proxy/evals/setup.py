@@ -9,7 +9,7 @@ from proxy.core.policy.routes import Route
 from proxy.core.wire.codec import Json
 
 #: The first release had none of these settings, so its folders were run at these values.
-_ADDED = {"cache": False, "hold_text": False, "owner": "credential", "platform": ""}
+_ADDED = {"cache": False, "hold_text": False, "owner": "credential"}
 _OF_ROUTE = ("upstream", "only_with_tools", "max_rounds", "usage", *_ADDED)
 
 
