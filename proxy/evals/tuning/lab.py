@@ -11,7 +11,7 @@ from hashlib import sha256
 from proxy.config import policy_text
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire.codec import dumps
-from proxy.drafting.__init__ import MAX_TOKENS
+from proxy.drafting import MAX_TOKENS
 from proxy.drafting.ask import Answer, NoAnswer, Refused
 from proxy.errors import UserError
 from proxy.evals import spending

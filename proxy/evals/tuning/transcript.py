@@ -8,7 +8,7 @@ from contextlib import suppress
 from proxy.config import Config
 from proxy.engine.aliases import mark
 from proxy.engine.events import Listener, ThoughtEvent, TurnEvent
-from proxy.engine.outlet import SHORTEST_SECRET
+from proxy.engine.gate import SHORTEST_SECRET
 from proxy.engine.patterns import redact
 from proxy.evals.folder import Folder
 from proxy.evals.outcome import Result
