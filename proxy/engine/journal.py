@@ -107,6 +107,11 @@ class Journal:
         )
         self._gate.send(event)
 
+    async def end_and_wait(self, failure: Failure | None = None) -> None:
+        """As `end`. With `redact` the listeners hear of it a moment later, so wait for that."""
+        self.end(failure)
+        await self._gate.wait()
+
     async def delivered(self) -> None:
         """With `redact`, the listeners hear of an event a moment later. Wait for that."""
         await self._gate.wait()

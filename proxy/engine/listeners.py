@@ -45,6 +45,12 @@ class Listeners:
         task.add_done_callback(self._pending.discard)
         return task
 
+    async def caught_up(self) -> None:
+        """Wait until the listeners have heard every event that was sent before now."""
+        if self._pending:
+            await asyncio.wait(self._pending)
+        self.flush()
+
     def flush(self) -> None:
         batch, self._batch = self._batch or [], None
         for event in batch:
