@@ -6,13 +6,16 @@ import shutil
 import tempfile
 from argparse import ArgumentParser, Namespace
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
 from proxy import config
 from proxy.cli import process
+from proxy.core.policy.models import Model
 from proxy.demo.app import converse
 from proxy.demo.conversations import CANCELLATION, CONVERSATIONS, MISTAKE
+from proxy.demo.script import MODEL
 from proxy.demo.upstream import scripted
 from proxy.server.listen import listen, url_of
 from proxy.server.serving import running
@@ -44,6 +47,7 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
     upstream, bound = listen("127.0.0.1", 0), listen("127.0.0.1", 0)
     flags = {"upstream": url_of(upstream), "state_dir": state_dir, "admin_port": args.admin_port}
     settings = config.load(flags | {"log_content": True}, environ={})
+    settings = replace(settings, model_table=((MODEL, Model(thinking="adaptive")),))
     async with AsyncExitStack() as stack:
         listeners = []
         if args.view:
