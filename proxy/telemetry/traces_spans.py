@@ -110,6 +110,8 @@ def _tokens(given: Json) -> Json:
         "gen_ai.usage.output_tokens": billed["output_tokens"],
         "gen_ai.usage.cache_read.input_tokens": read,
         "gen_ai.usage.cache_write.input_tokens": written,
+        # Its earlier name, which Phoenix still reads.
+        "gen_ai.usage.cache_creation.input_tokens": written,
         "gen_ai.usage.reasoning.output_tokens": thinking_tokens(given),
     }
 
