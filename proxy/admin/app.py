@@ -15,8 +15,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from proxy.admin import viewer
 from proxy.admin.served import Served
 from proxy.config.schema import is_loopback
+from proxy.connections import AppRunner
 from proxy.errors import UserError
-from proxy.silent import SILENT
 from proxy.telemetry.metrics import Metrics
 
 
@@ -48,7 +48,7 @@ async def running(
     app = web.Application(middlewares=[guard])
     app.router.add_get("/metrics", scrape)
     viewer.add_routes(app, state_dir, served)
-    runner = web.AppRunner(app, access_log=None, logger=SILENT, shutdown_timeout=0.2)
+    runner = AppRunner(app, shutdown_timeout=0.2)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from proxy.admin import pages, viewer
+from proxy.admin import pages, reader, viewer
 from proxy.thoughts.files import LIVE
 from tests.thoughts.sample import append, failure, rotate, thought, turn
 
@@ -96,14 +96,15 @@ async def test_a_scan_does_not_hold_the_event_loop(
 ) -> None:
     started, served = threading.Event(), threading.Event()
 
-    def stuck(*_: object) -> bytes:
+    def stuck(*_: object) -> bool:
         started.set()
-        return b"true" if served.wait(10) else b"false"
+        return served.wait(10)
 
-    monkeypatch.setattr(viewer, "page", stuck)
+    monkeypatch.setattr(reader, "page", stuck)
     scan = asyncio.create_task(get(client))
     await asyncio.to_thread(started.wait, 10)
     assert (await client.get("/")).status == 200
+    assert (await client.get("/api/status")).status == 200
     served.set()
     assert await scan is True
 

@@ -81,7 +81,7 @@ async def test_search_filters_and_links_reach_past_the_first_page(
     await page.keyboard.press("/")
     await page.keyboard.type("voucher (")
     await expect(page.locator(NAMES)).to_have_text([name])
-    await expect(page.locator(".thought mark")).to_have_text("Voucher (")
+    await expect(page.locator(".thought mark")).to_have_text(["Voucher", "("])
     await page.get_by_label("Route").select_option("default")
     await page.get_by_role("link", name="Clear the search").click()
     await expect(page.locator(NAMES).first).to_have_text("c399")
@@ -131,5 +131,6 @@ async def test_keyboard_themes_and_a_narrow_window(page: Page, tmp_path: Path) -
     assert [await page.locator(s).evaluate(overflow) for s in ("html", "#timeline")] == [0, 0]
     await page.get_by_role("link", name="← Conversations").press("Enter")
     await expect(page.locator("main")).to_be_hidden()
+    await page.keyboard.press("k")  # The focus has come back to the row that was open.
     await page.keyboard.press("Enter")
     await expect(page.locator(".thought")).to_have_text(["second"])

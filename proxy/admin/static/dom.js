@@ -1,55 +1,59 @@
-// Building and formatting. Text from the log only ever becomes a text node.
+// Building the page. Text from the log only ever becomes a text node.
 
 export const $ = (id) => document.getElementById(id);
 
+/** Children may be nested in arrays, and those that are falsy are left out. */
 export function el(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
-  node.append(...children.flat().filter(Boolean));
+  return fill(node, children);
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat(Infinity).filter(Boolean));
   return node;
 }
 
-const pattern = (phrase) => new RegExp(`(${phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "iu");
+export const link = (href, className, ...children) =>
+  Object.assign(el("a", className, children), { href });
 
-/** A span of `text` with each occurrence of `phrase` marked. */
-export function marked(text, phrase) {
-  const span = el("span");
-  const parts = phrase ? text.split(pattern(phrase), 2001) : [text];
-  const rest = text.slice(parts.join("").length);
-  span.append(...parts.map((part, index) => (index % 2 ? el("mark", "", part) : part)), rest);
-  return span;
+export const badge = (kind, text) => el("span", `badge ${kind}`, text);
+
+/** One entry of a `dl`: a figure under its name, and a smaller line beneath. */
+export const stat = (name, value, detail) =>
+  el("div", "", el("dt", "", name), el("dd", "", value), detail && el("dd", "detail", detail));
+
+/** Make `nodes` the children of `parent`. Those that are already in place keep their focus. */
+export function arrange(parent, nodes) {
+  const focused = document.activeElement;
+  const kept = new Set(nodes);
+  for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextElementSibling;
+    else parent.insertBefore(node, next);
+  }
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
 }
 
-/** A short stretch of `text`, from just before `phrase` if it is there. */
-export function excerpt(text, phrase) {
-  const at = phrase ? text.search(pattern(phrase)) : 0;
-  const start = at > 40 ? at - 30 + text.slice(at - 30, at).search(/\s|$/) : 0;
-  return (start ? "…" : "") + text.slice(start, start + 240);
+export function isInView(node, pane) {
+  const [inner, outer] = [node.getBoundingClientRect(), pane.getBoundingClientRect()];
+  return inner.bottom > outer.top + 24 && inner.top < outer.bottom - 24;
 }
 
-const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
-
-export const number = new Intl.NumberFormat("en").format;
-export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const seconds = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
-export const nameOf = (conversation) => conversation || "(no conversation)";
-
-export function time(ts) {
-  const date = new Date(ts);
-  const today = date.toDateString() === new Date().toDateString();
-  const day = today ? "" : `${DAY.format(date)}, `;
-  const node = el("time", "", day + date.toTimeString().slice(0, 8));
-  node.dateTime = node.title = ts;
-  return node;
+/** Run `change`, and scroll so that the first of `nodes` in view stays where it was. */
+export function holdingStill(pane, nodes, change) {
+  const anchor = [...nodes].find((node) => isInView(node, pane));
+  const before = anchor?.getBoundingClientRect().top;
+  change();
+  if (anchor?.isConnected) pane.scrollTop += anchor.getBoundingClientRect().top - before;
 }
 
-/** What a turn ended with: its kind, a label, and the details. */
-export function outcome(turn) {
-  const { error, refusal, stop_reason: stop } = turn;
-  if (error) return ["bad", `Error ${error.status ?? ""}`.trim(), [error.type, error.message]];
-  if (refusal || stop === "refusal") return ["bad", "Refused", [refusal?.category, refusal?.explanation]];
-  if (turn.tool_calls.length) return ["good", "Called", turn.tool_calls];
-  if (stop === "end_turn" || stop === "stop_sequence") return ["good", "Replied", []];
-  if (stop === "max_tokens") return ["warn", "Ran out of tokens", []];
-  return ["warn", "Stopped", [stop]];
+/** Keep a "look further back" button in step with whatever does the looking. */
+export function showMore(button, source) {
+  button.dataset.label ??= button.textContent;
+  button.hidden = !source.more;
+  button.ariaDisabled = source.busy;
+  button.textContent = source.busy ? "Reading the log…" : button.dataset.label;
+  button.onclick = () => source.busy || source.older();
 }

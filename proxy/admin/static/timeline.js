@@ -1,143 +1,197 @@
-// One conversation, turn by turn: what came in, the thoughts, the action, and the cost.
+// The open conversation: which turns are loaded, and which one the reader is at.
 
-import { $, count, el, marked, nameOf, number, outcome, seconds, time } from "./dom.js";
-import { Feed, showMore } from "./feed.js";
+import * as address from "./address.js";
+import { $, el, holdingStill, isInView, showMore } from "./dom.js";
+import { Feed } from "./feed.js";
+import { drawHeading } from "./heading.js";
+import { drawTurn } from "./turn.js";
+import { Words } from "./words.js";
 
-const input = (usage) =>
-  usage ? usage.input_tokens + usage.cache_creation_input_tokens + usage.cache_read_input_tokens : 0;
-const tokens = (usage) => input(usage) + (usage?.output_tokens ?? 0);
+/** A link to a turn that is gone must not load an endless conversation. */
+const MAX_SOUGHT_TURNS = 10_000;
 
 export class Timeline {
-  pageSize = 100;
-  turns = new Map();
-  phrase = "";
+  name = null;
+  words = new Words("");
+  /** By id, and in the order of their first lines. */
+  #turns = new Map();
+  #order = [];
+  /** The turn in the address, and whether the page has yet to go there. */
+  #target = null;
+  #seeking = false;
 
-  constructor(report) {
-    this.report = report;
+  constructor() {
+    let timer;
+    $("timeline").addEventListener("scroll", () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => this.#notePlace(), 150);
+    });
+    $("next").onclick = () => this.toMatch(1);
+    $("previous").onclick = () => this.toMatch(-1);
   }
 
   get size() {
-    return this.turns.size;
+    return this.#turns.size;
   }
 
-  /** Show the conversation `name`, or none for null, with `phrase` marked. */
-  show(name, phrase) {
-    const searched = phrase !== this.phrase;
-    this.phrase = phrase;
-    $("conversation").hidden = name === null;
-    if (name !== this.name) {
-      this.name = name;
-      this.restart();
-    } else if (searched) {
-      for (const turn of this.turns.values()) this.#draw(turn);
-      this.#seek();
-    }
+  /** The oldest turn may lack its first lines, so that one does not count as found. */
+  get lacksTarget() {
+    const isFound = this.#turns.has(this.#target) && this.#order[0].first.id !== this.#target;
+    return this.#target !== null && !isFound && this.size < MAX_SOUGHT_TURNS;
   }
 
-  restart() {
-    this.feed?.stop();
-    this.turns.clear();
-    this.sought = false;
-    $("turns").replaceChildren();
-    if (this.name === null) return;
-    $("name").textContent = nameOf(this.name);
-    $("name").href = `#${new URLSearchParams({ conversation: this.name })}`;
-    this.feed = new Feed({ conversation: this.name }, this, this.report);
-    this.add([], true);
-  }
-
-  add(records, older) {
+  get #isAtEnd() {
     const pane = $("timeline");
-    const fromBottom = pane.scrollHeight - pane.scrollTop;
-    const touched = new Set();
-    for (const record of older ? records.toReversed() : records) {
-      let turn = this.turns.get(record.id);
-      if (!turn) this.turns.set(record.id, (turn = { thoughts: [], node: el("li", "turn") }));
-      // Turns stand in the order of their first lines.
-      if (older) $("turns").prepend(turn.node);
-      else if (!turn.first) $("turns").append(turn.node);
-      if (older || !turn.first) turn.first = record;
-      if (record.event === "turn") turn.end = record;
-      else turn.thoughts[older ? "unshift" : "push"](record);
-      touched.add(turn);
+    return pane.scrollHeight - pane.scrollTop < pane.clientHeight + 40;
+  }
+
+  /** Show the conversation `name`, or none for null. It opens at `turn`, a match, or its end. */
+  show(name, turn, search) {
+    const isNewSearch = search !== this.words.search;
+    if (name === this.name && turn === this.#target && !isNewSearch) return;
+    this.words = new Words(search);
+    this.#target = turn;
+    this.#seeking = true;
+    $("conversation").hidden = name === null;
+    if (name !== this.name || (turn !== null && !this.#turns.has(turn))) {
+      this.name = name;
+      this.#reload();
+    } else if (name !== null) {
+      if (isNewSearch) for (const each of this.#order) this.#draw(each);
+      this.add({ records: [] }, true);
     }
-    const following = fromBottom < pane.clientHeight + 40;
-    for (const turn of touched) this.#draw(turn);
-    this.#total();
+  }
+
+  /** Read the conversation again, and come back to the same place. */
+  restart() {
+    if (!this.#seeking && this.#isAtEnd) this.#target = null;
+    this.#seeking = true;
+    this.#reload();
+  }
+
+  add({ records, figures }, older) {
+    const pane = $("timeline");
+    const follows = this.#isAtEnd && (!older || this.#seeking);
+    holdingStill(pane, $("turns").children, () => {
+      const touched = new Set((older ? records.toReversed() : records).map((each) => this.#take(each, older)));
+      for (const turn of touched) {
+        if (figures && Object.hasOwn(figures, turn.first.id)) turn.figures = figures[turn.first.id];
+        this.#draw(turn);
+      }
+      this.#frame();
+    });
+    if (follows) pane.scrollTop = pane.scrollHeight;
+    if (this.#seeking) this.#seek();
+  }
+
+  /** Go `by` turns up or down. */
+  toTurn(by) {
+    const turn = this.#order[this.#order.indexOf(this.#turns.get(this.#target)) + by];
+    if (turn) this.#choose(turn).focus({ preventScroll: true });
+  }
+
+  /** Go to the next turn with a match, or the one before, and round at the end. */
+  toMatch(by) {
+    const here = this.#order.indexOf(this.#turns.get(this.#target));
+    const ahead = [...this.#order.slice(here + 1), ...this.#order.slice(0, here + 1)];
+    const others = ahead.filter((turn) => turn.score > 0 && turn.first.id !== this.#target);
+    const turn = others.at(by > 0 ? 0 : -1) ?? ahead.find((each) => each.score > 0);
+    if (turn) this.#choose(turn);
+  }
+
+  /** Point each turn's link at the present address. */
+  relink() {
+    for (const turn of this.#order) turn.link.href = this.#href(turn);
+  }
+
+  #href(turn) {
+    return address.changed({ conversation: this.name, turn: turn.first.id });
+  }
+
+  #reload() {
+    this.feed?.stop();
+    this.#turns.clear();
+    this.#order = [];
+    $("turns").replaceChildren();
+    $("lost").hidden = true;
+    if (this.name === null) return;
+    this.feed = new Feed(this.name, this);
+    this.#frame();
+  }
+
+  #take(record, older) {
+    let turn = this.#turns.get(record.id);
+    if (!turn) {
+      turn = { first: record, thoughts: [], node: Object.assign(el("li", "turn"), { tabIndex: -1 }) };
+      this.#turns.set(record.id, turn);
+      this.#order[older ? "unshift" : "push"](turn);
+      $("turns")[older ? "prepend" : "append"](turn.node);
+    }
+    if (older) turn.first = record;
+    if (record.event === "turn") turn.end = record;
+    else turn.thoughts[older ? "unshift" : "push"](record);
+    return turn;
+  }
+
+  #draw(turn) {
+    drawTurn(turn, this.words, this.#href(turn));
+    turn.score = this.words.countIn(turn.node);
+  }
+
+  /** Everything around the turns. */
+  #frame() {
+    // The route, policy and model are named where they change.
+    this.#order.forEach((turn, index) => {
+      const before = this.#order[index - 1];
+      turn.aboutNode.hidden = Boolean(before) && (before.about === turn.about || !turn.end);
+    });
+    drawHeading(this.name, this.#order, this.feed, this.words);
     showMore($("earlier"), this.feed);
     $("absent").hidden = this.size > 0 || this.feed.more;
-    if (older || following) pane.scrollTop = pane.scrollHeight - (older ? fromBottom : 0);
-    if (older && !this.sought) this.#seek();
+    this.#countMatches();
+  }
+
+  #countMatches() {
+    const matches = this.#order.filter((turn) => turn.score > 0);
+    const at = matches.indexOf(this.#turns.get(this.#target)) + 1;
+    $("matches").hidden = !matches.length;
+    $("match").textContent = at ? `Match ${at} of ${matches.length}` : `${matches.length} matching`;
   }
 
   #seek() {
-    const match = [...$("turns").querySelectorAll("mark")].at(-1);
-    match?.scrollIntoView({ block: "center" });
-    this.sought = Boolean(match);
-  }
-
-  #total() {
-    const turns = [...this.turns.values()];
-    const sum = (pick) => turns.reduce((total, turn) => total + (pick(turn) ?? 0), 0);
-    const totals = [
-      [this.feed.more ? "Latest turns" : "Turns", number(turns.length)],
-      ["Thoughts", number(sum((turn) => turn.thoughts.length))],
-      ["Tokens", number(sum(({ end }) => tokens(end?.usage)))],
-      ["Hidden tokens", number(sum(({ end }) => tokens(end?.hidden_usage)))],
-      ["Time", seconds(sum(({ end }) => end?.timings.total_ms))],
-      ["Hidden time", seconds(sum(({ end }) => end?.timings.hidden_ms))],
-    ];
-    $("totals").replaceChildren(
-      ...totals.map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value))),
-    );
-  }
-
-  #draw({ node, first, thoughts, end }) {
-    const mark = (text) => marked(text, this.phrase);
-    const tools = (names) => names.map((name) => el("code", "", mark(name)));
-    const step = (kind, label, ...body) =>
-      el("div", `step ${kind}`, el("span", "label", label), el("div", "body", ...body));
-    const steps = [];
-    if (end?.tool_results.length) steps.push(step("", "Results of", tools(end.tool_results)));
-    for (const { thought, source, round, truncated } of thoughts) {
-      const absent = el("em", "", thought === null ? "Not logged" : "Empty");
-      const label = source === "native" ? "Summary" : "Thought";
-      steps.push(
-        step(
-          "thinking",
-          [label, el("small", "", source === "native" ? "native thinking" : `round ${round}`)],
-          el("p", "thought", thought ? mark(thought) : absent),
-          truncated && el("span", "badge warn", "Cut short"),
-        ),
-      );
+    const target = this.#turns.get(this.#target);
+    if (!target && this.feed.busy) return;
+    this.#seeking = false;
+    $("lost").hidden = Boolean(target) || this.#target === null || !this.size;
+    const best = this.#order.reduce((a, b) => (b.score > (a?.score ?? 0) ? b : a), null);
+    const turn = target ?? (this.#target === null ? best : null);
+    if (turn) this.#choose(turn);
+    else if (this.#target === null) {
+      $("timeline").scrollTop = $("timeline").scrollHeight;
+      this.#notePlace();
     }
-    if (end) {
-      const [kind, label, details] = outcome(end);
-      const why = mark(details.filter(Boolean).join(": "));
-      steps.push(step(kind, label, label === "Called" ? tools(details) : why));
-      for (const note of end.notes) steps.push(step("warn", "Note", mark(note)));
-    } else {
-      steps.push(step("open", "Unfinished", el("em", "", "No action is logged yet")));
-    }
-    const policy = [first.policy, end?.policy_version?.slice(0, 8)].filter(Boolean).join("@");
-    const about = [first.route, policy, first.model, end?.mode].filter(Boolean).join(" · ");
-    node.replaceChildren(
-      el("h3", "", time(first.ts), el("span", "", about), el("span", "id", mark(first.id))),
-      el("div", "steps", steps),
-      el("p", "cost", end && cost(end).map((text) => el("span", "", text))),
-    );
   }
-}
 
-function cost({ usage, hidden_usage: hidden, timings, ...turn }) {
-  const cached = usage?.cache_read_input_tokens;
-  return [
-    count(turn.rounds, "round"),
-    tokens(usage) && `${number(input(usage))} in, ${number(usage.output_tokens)} out`,
-    turn.usage_incomplete && "more may have been billed",
-    cached && `${Math.round((100 * cached) / input(usage))}% cached`,
-    seconds(timings.total_ms),
-    turn.hidden_rounds && `hidden: ${count(tokens(hidden), "token")}, ${seconds(timings.hidden_ms)}`,
-    turn.restored && `${count(turn.restored, "round")} restored`,
-  ].filter(Boolean);
+  #choose(turn) {
+    $("turns").querySelector(".chosen")?.classList.remove("chosen");
+    turn.node.classList.add("chosen");
+    turn.node.scrollIntoView({ block: "start" });
+    const match = turn.node.querySelector("mark");
+    if (match && !isInView(match, $("timeline"))) match.scrollIntoView({ block: "center" });
+    this.#setTarget(turn);
+    return turn.node;
+  }
+
+  /** Keep the address on a turn that is on the screen. */
+  #notePlace() {
+    if (this.#seeking || address.read("view") !== null || address.read("conversation") !== this.name) return;
+    const visible = this.#order.filter((turn) => isInView(turn.node, $("timeline")));
+    if (visible.length && !visible.includes(this.#turns.get(this.#target))) this.#setTarget(visible[0]);
+  }
+
+  #setTarget(turn) {
+    this.#target = turn.first.id;
+    address.replace({ turn: this.#target });
+    this.#countMatches();
+  }
 }

@@ -1,136 +1,143 @@
-// The page's state is its URL fragment: the search, the filters and the open conversation.
+// Puts the page together: what the address names is shown, and what is shown is in the address.
 
-import { $, nameOf } from "./dom.js";
+import * as address from "./address.js";
+import { get, pause, sleep } from "./api.js";
+import { $ } from "./dom.js";
+import { showFilters, showMenus, watchFilters } from "./filters.js";
+import { nameOf } from "./format.js";
+import { watchKeys } from "./keys.js";
 import { List } from "./list.js";
+import { Overview } from "./overview.js";
+import { watchTheme } from "./theme.js";
 import { Timeline } from "./timeline.js";
 
-const FACETS = ["route", "policy", "model"];
-const FILTERS = ["q", ...FACETS];
+/** A proxy that takes longer than this to say that it is there is taken for frozen. */
+const PATIENCE_MS = 3000;
 const wide = matchMedia("(min-width: 761px)");
-const list = new List(report, listChanged);
-const timeline = new Timeline(report);
-const state = () => new URLSearchParams(location.hash.slice(1));
-/** The conversation that a wide page shows when its address names none. */
-let fallback = null;
-
-function link(key, value) {
-  const params = state();
-  if (value === null) params.delete(key);
-  else params.set(key, value);
-  return `#${params}`;
-}
-
-function report(problem) {
-  const text = problem || "Live";
-  if ($("status").textContent !== text) $("status").textContent = text;
-  $("status").className = problem ? "bad" : "good";
-}
-
-function offer(facet, value) {
-  const select = $(facet);
-  const options = [...select.options];
-  if (!value || options.some((option) => option.value === value)) return;
-  select.add(new Option(value, value), options.find((option) => option.value > value));
-}
+const list = new List(showPanes);
+const timeline = new Timeline();
+const overview = new Overview();
+const isOverview = () => address.read("view") === "overview";
+/** The conversation that was open last, whose row gets the focus back. */
+let lastRead = null;
 
 function navigate() {
-  const params = state();
-  const filters = Object.fromEntries([...params].filter(([k, v]) => v && FILTERS.includes(k)));
-  for (const facet of FACETS) offer(facet, filters[facet]);
-  for (const key of FILTERS) {
-    if ($(key).value.trim() !== (filters[key] ?? "")) $(key).value = filters[key] ?? "";
-  }
-  if (JSON.stringify(filters) !== JSON.stringify(list.filters)) {
-    fallback = null;
-    list.show(filters);
-  }
-  select();
+  const filters = address.pick(address.FILTERS);
+  document.body.classList.toggle("overview", isOverview());
+  showFilters();
+  overview.show(isOverview() ? address.pick(address.SCOPE) : null);
+  if (!isOverview() && JSON.stringify(filters) !== JSON.stringify(list.filters)) list.show(filters);
+  showPanes();
+  timeline.relink();
 }
 
-function listChanged(records) {
-  for (const facet of FACETS) {
-    for (const value of new Set(records.map((record) => record[facet]))) offer(facet, value);
+function showPanes() {
+  const top = wide.matches && list.isCurrent && list.first;
+  if (top && !isOverview() && address.read("conversation") === null) {
+    // The address names it too. Otherwise it would open whichever is on top another day.
+    address.replace({ conversation: top.name, turn: top.turn });
   }
-  const empty = !list.size && !list.feed.more;
-  const filtered = Object.keys(list.filters).length > 0;
-  $("nothing").hidden = !(empty && filtered);
-  document.body.classList.toggle("empty", empty && !filtered);
-  const top = $("conversations").querySelector("a");
-  fallback ??= [...list.rows.values()].find((row) => row.link === top)?.name ?? null;
-  select();
-}
+  const name = address.read("conversation");
+  const isEmpty = list.isCurrent && !list.rows.size && !list.more && !list.isRough;
+  const isFiltered = Object.keys(list.filters ?? {}).length > 0;
+  lastRead = name ?? lastRead;
 
-function select() {
-  const chosen = state().get("conversation");
-  const name = chosen ?? (wide.matches ? fallback : null);
-  document.body.classList.toggle("reading", chosen !== null);
-  document.title = chosen === null ? "think-proxy" : `${nameOf(chosen)} · think-proxy`;
-  $("welcome").hidden = name !== null || !document.body.classList.contains("empty");
-  $("back").href = link("conversation", null);
+  document.body.classList.toggle("reading", name !== null);
+  document.body.classList.toggle("empty", isEmpty && !isFiltered);
+  const subject = isOverview() ? "Overview" : name !== null && nameOf(name);
+  document.title = subject ? `${subject} · think-proxy` : "think-proxy";
+  $("nothing").hidden = !(isEmpty && isFiltered);
+  $("welcome").hidden = !(isEmpty && !isFiltered) || name !== null;
+  $("to-list").ariaCurrent = isOverview() ? null : "page";
+  $("to-overview").ariaCurrent = isOverview() ? "page" : null;
   for (const row of list.rows.values()) {
-    row.link.href = link("conversation", row.name);
+    row.link.href = address.changed({ conversation: row.name, turn: row.turn });
     row.link.ariaCurrent = row.name === name ? "true" : null;
   }
-  timeline.show(name, list.filters.q ?? "");
+  if (!isOverview()) timeline.show(name, name === null ? null : address.read("turn"), address.read("q") ?? "");
+  showLinks();
 }
 
-function move(by) {
-  const links = [...$("conversations").querySelectorAll("a")];
-  const next = links[links.findIndex((node) => node.ariaCurrent) + by];
-  if (!next) return;
-  next.focus();
-  history.replaceState(null, "", next.hash);
+function showLinks() {
+  $("to-list").href = address.changed({ view: null });
+  $("to-overview").href = address.changed({ view: "overview" });
+  $("back").href = address.changed({ conversation: null, turn: null });
+}
+
+function go(hash) {
+  history.pushState(null, "", hash);
   navigate();
 }
 
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-  $("theme").textContent = dark ? "Light theme" : "Dark theme";
+const page = {
+  open(link) {
+    link.focus();
+    if (!wide.matches) return; // It would cover the list.
+    history.replaceState(null, "", link.hash);
+    navigate();
+  },
+  toList() {
+    if (!wide.matches && timeline.name !== null) go($("back").hash);
+    (list.rows.get(lastRead) ?? list.first)?.link.focus();
+  },
+  toSearch() {
+    page.toList();
+    $("q").select();
+    $("q").focus();
+  },
+  toTimeline() {
+    const link = document.activeElement.closest("#conversations a");
+    if (link && !link.ariaCurrent) go(link.hash);
+    $("timeline").focus();
+  },
+};
+
+/** Asks whether the proxy is there, and reads everything again after a purge. */
+async function watchProxy() {
+  for (let before; ; await pause(1000)) {
+    const now = await get("status", {}, { patience: PATIENCE_MS });
+    $("base").textContent = baseUrl(now.url);
+    document.body.classList.toggle("logs-content", now.log_content);
+    if (before && now.purged !== before.purged) {
+      if (list.filters) list.refresh();
+      timeline.restart();
+      overview.restart();
+    }
+    before = now;
+  }
 }
 
-for (const key of FILTERS) {
-  let timer;
-  $(key).addEventListener("input", () => {
-    clearTimeout(timer);
-    const apply = () => {
-      history.replaceState(null, "", link(key, $(key).value.trim() || null));
-      navigate();
-    };
-    if (key === "q") timer = setTimeout(apply, 150);
-    else apply();
-  });
+/** A proxy that listens on every address is reached by the name that this page was reached by. */
+const baseUrl = (url) => url?.replace(/\/\/(0\.0\.0\.0|\[::\])/, `//${location.hostname}`) ?? "http://HOST:PORT";
+
+/** Each answer also takes the proxy a step further through the log. */
+async function watchMenus() {
+  await sleep(400); // The first conversation comes first.
+  for (;;) {
+    const { names, located, progress } = await get("menus");
+    showMenus(names);
+    if (located && list.isRough && !list.busy) list.refresh();
+    await pause(progress < 1 ? 0 : 1500);
+  }
 }
 
-addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target === $("q") && event.key === "Enter") $("conversations").querySelector("a")?.focus();
-  else if (event.target.matches("input, select")) return;
-  else if (event.key === "/") $("q").focus();
-  else if (event.key === "j" || event.key === "k") move(event.key === "j" ? 1 : -1);
-  else return;
-  event.preventDefault();
-});
 addEventListener("hashchange", () => {
+  const wasReading = timeline.name !== null;
   navigate();
   // On a narrow page one pane replaces the other, and the focus must come along.
-  if (!wide.matches) (timeline.name === null ? $("conversations").querySelector("a") : $("timeline"))?.focus();
+  if (wide.matches || isOverview() || wasReading === (timeline.name !== null)) return;
+  (wasReading ? list.rows.get(lastRead)?.link : $("timeline"))?.focus({ preventScroll: true });
 });
-wide.addEventListener("change", select);
+wide.addEventListener("change", showPanes);
+// Scrolling moves the address on to another turn, and the tabs must lead back to that one.
+for (const event of ["pointerdown", "focusin"]) $("views").addEventListener(event, showLinks);
 
-const system = matchMedia("(prefers-color-scheme: dark)");
-let saved = null;
-try {
-  saved = localStorage.getItem("theme");
-} catch {
-  // With storage blocked, a choice lasts until the page is closed.
-}
-const applyTheme = () => setTheme(saved ? saved === "dark" : system.matches);
-system.addEventListener("change", applyTheme);
-$("theme").addEventListener("click", () => {
-  saved = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
-  applyTheme();
-  localStorage.setItem("theme", saved);
+watchFilters((changes) => {
+  address.replace({ ...changes, conversation: null, turn: null });
+  navigate();
 });
-
-applyTheme();
+watchKeys(list, timeline, page);
+watchTheme();
 navigate();
+watchProxy();
+watchMenus();

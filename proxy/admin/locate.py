@@ -1,0 +1,98 @@
+"""Find the lines of given conversations without reading the rest of the log.
+
+It keeps eight bytes for each conversation in each chunk, and no text. It only saves time: what it
+has not read yet is never skipped, and a purged line costs one needless read.
+"""
+
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from proxy.admin.digests import Digests
+from proxy.engine import aliases
+from proxy.thoughts.entries import Entry, parse
+from proxy.thoughts.read import Chunk, Log, Position
+
+#: A line's conversation as it is written. Quotes within a text are escaped, so no text matches.
+_NAME = re.compile(rb'"conversation": ?(?:null|"([^"\\\n]*(?:\\.[^"\\\n]*)*)")')
+_BUCKETS = 256
+
+
+class _Places:
+    """One file's table from a hash of each name to the numbers of the chunks that hold it."""
+
+    def __init__(self) -> None:
+        #: Chunk `n` runs from `edges[n]` to `edges[n + 1]`.
+        self.edges = array("Q", [0])
+        self._buckets = [(array("I"), array("I")) for _ in range(_BUCKETS)]
+
+    def add(self, chunk: Chunk) -> None:
+        names = set(map(_decode, set(_NAME.findall(chunk.data))))
+        # A redacted name can also be asked for by the real one, which has the same mark.
+        names |= {aliases.mark(name) for name in names if "~" in name}
+        for key, bucket in map(_hash, names):
+            keys, numbers = self._buckets[bucket]
+            keys.append(key)
+            numbers.append(len(self.edges) - 1)
+        self.edges.append(chunk.end.offset)
+
+    def chunks_with(self, names: Collection[str]) -> list[int]:
+        found: set[int] = set()
+        for key, bucket in map(_hash, names):
+            keys, numbers = self._buckets[bucket]
+            if key in keys:
+                found.update(n for each, n in zip(keys, numbers, strict=True) if each == key)
+        return sorted(found)
+
+
+class Locator:
+    def __init__(self, state_dir: Path) -> None:
+        self._files = Digests(state_dir, _Places)
+
+    def advance(self, budget: float) -> bool:
+        """Read about `budget` more bytes. True once the whole log is known."""
+        return self._files.advance(budget) == 1
+
+    def backwards(self, log: Log, end: Position, names: Collection[str]) -> Iterator[Chunk]:
+        """As `Log.backwards`, without the chunks that have none of the conversations."""
+        chunks_with = cache(lambda places: places.chunks_with(names))
+        while True:
+            places = self._files.of(end.inode)
+            if places and 0 < end.offset <= places.edges[-1]:
+                numbers = chunks_with(places)
+                earlier = bisect_left(numbers, end.offset, key=places.edges.__getitem__)
+                stop = places.edges[numbers[earlier - 1] + 1] if earlier else 0
+                end = end._replace(offset=min(end.offset, stop))
+            chunk = next(log.backwards(end), None)
+            if chunk is None:
+                return
+            yield chunk
+            end = chunk.start
+
+
+def entries_of(chunk: Chunk, names: Collection[str]) -> Iterator[Entry]:
+    """The lines of these conversations, newest first. No other line is parsed."""
+    data = chunk.data
+    for match in reversed(list(_NAME.finditer(data))):
+        if _decode(match[1] or b"") in names:
+            start = data.rfind(b"\n", 0, match.start()) + 1
+            entry = parse(data[start : data.find(b"\n", start)])
+            if entry and (entry.conversation or "") in names:
+                yield entry
+
+
+def _decode(written: bytes) -> str:
+    try:
+        return msgspec.json.decode(b'"%s"' % written, type=str)
+    except ValueError:  # The line is damaged, and will not parse either.
+        return ""
+
+
+def _hash(name: str) -> tuple[int, int]:
+    """A key of 32 bits, and the bucket that it goes in."""
+    return divmod(hash(name) % (_BUCKETS << 32), _BUCKETS)

@@ -1,0 +1,59 @@
+// Asking the proxy, again and again if need be, and saying in the header how that goes.
+
+import { $ } from "./dom.js";
+
+export const POLL_MS = 700;
+/** What is wrong, by the path that was asked for. */
+const problems = new Map();
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Wait `ms`, and then for as long as the tab is hidden. */
+export async function pause(ms, signal) {
+  await sleep(ms);
+  while (document.hidden && !signal?.aborted) await sleep(POLL_MS);
+}
+
+/** Run `work`, which ends quietly when `signal` stops it. */
+export async function until(signal, work) {
+  try {
+    await work();
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  }
+}
+
+/** Keeps trying until it has the answer or `signal` stops it. One try may take `patience` ms. */
+export async function get(path, params = {}, { signal, patience = 120_000 } = {}) {
+  // `fetch` refuses a URL with a password in it, and a relative one would inherit the page's.
+  const url = new URL(`api/${path}`, location.origin + location.pathname);
+  url.search = new URLSearchParams(Object.entries(params).filter(([, value]) => value != null));
+  const forget = () => report(path, "");
+  signal?.addEventListener("abort", forget);
+  try {
+    for (;;) {
+      const limit = AbortSignal.timeout(patience);
+      try {
+        const reply = await fetch(url, { signal: signal ? AbortSignal.any([signal, limit]) : limit });
+        const answer = await (reply.ok ? reply.json() : reply.text());
+        signal?.throwIfAborted();
+        report(path, reply.ok ? "" : answer.slice(0, 160) || `Error ${reply.status}`);
+        if (reply.ok) return answer;
+      } catch {
+        signal?.throwIfAborted();
+        report(path, limit.aborted ? "The proxy is not answering. Retrying." : "Cannot reach the proxy. Retrying.");
+      }
+      await sleep(2 * POLL_MS);
+    }
+  } finally {
+    signal?.removeEventListener("abort", forget);
+  }
+}
+
+function report(path, problem) {
+  if (problem) problems.set(path, problem);
+  else problems.delete(path);
+  const [text = "Live"] = problems.values();
+  if ($("status").textContent !== text) $("status").textContent = $("status").title = text;
+  $("status").className = problems.size ? "bad" : "good";
+}

@@ -1,0 +1,30 @@
+// One conversation in the list.
+
+import { badge, el, fill } from "./dom.js";
+import { MARKS, count, joined, nameOf, number, time } from "./format.js";
+
+/** A name that the proxy or a program made up says less than the user's first words. */
+export const isMadeUp = (name) => /^[0-9a-f][0-9a-f-]{11,}$/i.test(name);
+
+/** A badge for each kind of mark in `counts`. */
+export const badges = (counts) =>
+  MARKS.filter(([key]) => counts[key]).map(([key, kind, noun]) => badge(kind, count(counts[key], noun)));
+
+/** Returns the row's `node` and `link`, which are those of `before` if it is given. */
+export function drawRow(row, words, before) {
+  const link = before?.link ?? el("a");
+  const byOpening = isMadeUp(row.name) && row.opening;
+  const title = byOpening ? row.opening : nameOf(row.name);
+  const text = row.excerpt || (!byOpening && (row.opening || row.thought));
+  const counted = (value, noun) => value > 0 && (row.whole ? count(value, noun) : `${number(value)}+ ${noun}s`);
+  const sizes = joined(counted(row.turns, "turn"), counted(row.thoughts, "thought"));
+  const marks = badges(row.marks);
+  fill(
+    link,
+    el("span", "line", el("strong", byOpening && !text && "excerpt", words.mark(title)), time(row.ts)),
+    text && el("span", "excerpt", words.mark(text)),
+    el("span", "line", el("small", "", joined(sizes, row.about))),
+    marks.length > 0 && el("span", "badges", marks),
+  );
+  return { link, node: before?.node ?? el("li", "", link) };
+}

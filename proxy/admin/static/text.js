@@ -1,0 +1,75 @@
+// Texts from a conversation: prose with its code kept aligned, and long data folded.
+
+import { el } from "./dom.js";
+import { count, number } from "./format.js";
+
+const FENCED = /^ *```.*\n([^]*?)(?:\n *```[ \t]*$\n?|$(?![^]))/m;
+/** Columns, a table's row, or an indented line that is not an item of a list. */
+const ALIGNED = /[^\s.!?] {2,}\S|\t|^ *\|.*\|$|^ {2,}(?![-*•] |\d+[.)] )\S/m;
+/** A string, which may be cut off, a bracket or separator, or any other value. */
+const TOKEN = /"(?:[^"\\]|\\.)*"?|[{}[\],:]|[^\s{}[\],:"]+/g;
+const MAX_DEPTH = 20;
+
+export function prose(text, words) {
+  const code = (lines) => Object.assign(el("pre", "code", words.mark(lines)), { tabIndex: 0 });
+  const paragraph = (lines) =>
+    lines.includes("\n") && ALIGNED.test(lines) ? code(lines) : el("p", "", words.mark(lines));
+  return text.split(FENCED).map((part, index) => {
+    if (index % 2) return code(part);
+    const paragraphs = part.split(/\n\s*\n/).map((lines) => lines.replace(/^\n+|\n+$/g, ""));
+    return paragraphs.filter(Boolean).map(paragraph);
+  });
+}
+
+/**
+ * JSON with one value to a line, and any other text as it is. It is never parsed, because that
+ * would round long numbers and fail on a text that was cut.
+ */
+export function indented(text) {
+  if (!/^\s*(\{\s*"|\[\s*[[{"\d])/.test(text) || text.trim().includes("\n")) return text;
+  if (!isJson(text) && /[}\]]\s*[^\s,}\]]/.test(text.replace(/"(?:[^"\\]|\\.)*"?/g, '""'))) return text;
+  let depth = 0;
+  const newLine = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, MAX_DEPTH)))}`;
+  const pieces = text.match(TOKEN).map((token, index, all) => {
+    if (token === "{" || token === "[") return "}]".includes(all[index + 1]) ? token : (depth++, token + newLine());
+    if (token === "}" || token === "]") return "{[".includes(all[index - 1]) ? token : (depth--, newLine() + token);
+    return token === "," ? token + newLine() : token === ":" ? ": " : token;
+  });
+  return pieces.join("");
+}
+
+function isJson(text) {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** A call's arguments, with room between them. */
+export const spaced = (text) => text.replace(/("(?:[^"\\]|\\.)*"?)|([,:]) ?/g, (_, string, sign) => string ?? `${sign} `);
+
+/** A call's arguments or a tool's result. Past `limit` characters it is folded. */
+export function data(text, words, limit) {
+  const lines = text.split("\n", 6).length;
+  if (text.length <= limit && lines < 6) return el("pre", lines > 1 ? "code" : "data", words.mark(text));
+  return folded(text, words, "data", () =>
+    Object.assign(el("pre", "code", words.mark(indented(text))), { tabIndex: 0 }),
+  );
+}
+
+/** The start of `text`, or the place of a match. `whole()` is built when it is first opened. */
+export function folded(text, words, className, whole) {
+  const preview = el("span", `preview ${className}`, words.mark(words.excerpt(text, 400)));
+  // A word further on is out of the preview's reach, but must still lead to this turn.
+  const lower = text.toLowerCase();
+  const shown = preview.textContent.slice(0, 100).toLowerCase();
+  const inside = words.all.filter((word) => lower.includes(word) && !shown.includes(word));
+  const hint = el("span", "hint", count(text.length, "character"), inside.map((word) => [" ", el("mark", "", word)]));
+  const node = el("details", "", el("summary", "", preview, hint));
+  node.addEventListener("toggle", () => node.append(...[whole()].flat(Infinity)), { once: true });
+  return node;
+}
+
+export const cutNote = ({ cut }) => cut > 0 && el("em", "", `${number(cut)} more characters were not logged`);

@@ -1,0 +1,121 @@
+// One turn, in the order that it happened: what came in, the thoughts, the reply, and the cost.
+
+import { sideBySide } from "./checkpoint.js";
+import { badge, el, fill, link } from "./dom.js";
+import { cost, count, joined, number, percent, seconds, thinkingCost, time, versioned } from "./format.js";
+import { cutNote, data, folded, prose, spaced } from "./text.js";
+
+const LONG_TEXT = 2500;
+const LONG_CALL = 600;
+const LONG_RESULT = 200;
+
+const step = (kind, label, ...body) =>
+  el("div", `step ${kind}`, el("span", "label", label), el("div", "body", body));
+
+/** `turn` has its `first` line, its `thoughts`, and once it is over its `end` and `figures`. */
+export function drawTurn(turn, words, href) {
+  const { node, first, end } = turn;
+  turn.about = joined(first.route, versioned(first.policy, end?.policy_version), first.model, end?.mode);
+  turn.aboutNode = el("p", "about", turn.about);
+  turn.link = link(href, "id", time(first.ts), " ", el("span", "", words.mark(first.id)));
+  turn.link.title = "Link to this turn";
+  const steps = [end && input(end, words), rounds(turn, words), ending(end, words)];
+  const trace = end?.trace_id && words.all.some((word) => end.trace_id.includes(word));
+  const facts = end ? spending(end, turn.figures).map((text) => el("span", "", text)) : [];
+  if (trace) facts.push(words.mark(`trace ${end.trace_id}`));
+  fill(node, turn.aboutNode, el("div", "steps", steps), el("div", "foot", el("p", "cost", facts), turn.link));
+}
+
+function input({ content, tool_results: results, tool_errors: errors }, words) {
+  if (content) return content.input.map((each) => part(each, words, each.role ?? "user"));
+  const good = [...results];
+  for (const name of errors) good.splice(good.indexOf(name), 1);
+  return [
+    good.length > 0 && step("", "Results of", names(good, words)),
+    errors.length > 0 && step("bad failed", "Tool failed", names(errors, words)),
+  ];
+}
+
+function rounds({ thoughts, end }, words) {
+  const output = end?.content?.output ?? [];
+  const last = Math.max(end?.rounds ?? 1, 1);
+  // Each step has its round, and its place within the round. The sort keeps equals in order.
+  const steps = [
+    ...thoughts.map((each) => [each.round, each.source === "native" ? 0 : 2, thought(each, words)]),
+    ...output.map((each) => [each.round ?? last, each.type === "tool_call" ? 4 : 1, part(each, words, "assistant")]),
+  ];
+  if (end?.checkpoint) {
+    // After the thought of the second look, so that it stands between that and the call.
+    const round = Math.max(end.checkpoint.round, last);
+    steps.push([round, 3, step("held wide", "Checkpoint", sideBySide(end.checkpoint, words))]);
+  }
+  return steps.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([, , node]) => node);
+}
+
+function thought({ thought: text, source, truncated }, words) {
+  const absent = el("em", "", text === null ? "Not logged" : "Empty");
+  return step(
+    "thinking wide",
+    source === "native" ? ["Thinking", el("small", "", "native summary")] : "Thought",
+    el("div", "thought said", text ? prose(text, words) : absent),
+    truncated && badge("warn", "Cut short"),
+  );
+}
+
+function part(each, words, role) {
+  const { type, name, text } = each;
+  const named = name && names([name], words);
+  if (type === "tool_call") {
+    return step("good wide", "Called", named, text && text !== "{}" && data(spaced(text), words, LONG_CALL), cutNote(each));
+  }
+  if (type === "tool_result") {
+    const [kind, label] = each.is_error ? ["bad failed wide", "Tool failed"] : ["wide", "Result"];
+    return step(kind, label, named, text ? data(text, words, LONG_RESULT) : el("em", "", "No text"), cutNote(each));
+  }
+  const [kind, label] = { user: ["user", "User"], assistant: ["agent", "Agent"] }[role] ?? ["", "System"];
+  if (type !== "text") return step(kind, label, badge("", type), name && words.mark(name), el("em", "", "not stored"));
+  const whole = () => prose(text ?? "", words);
+  const body = text?.length > LONG_TEXT ? folded(text, words, "", whole) : whole();
+  return step(`${kind} wide`, label, el("div", "said", body), cutNote(each));
+}
+
+function ending(end, words) {
+  if (!end) return step("open", "Unfinished", el("em", "", "No action is logged yet"));
+  return [outcome(end, words), end.notes.map((note) => step("warn", "Note", words.mark(note)))];
+}
+
+/** How the turn ended, unless its content has already said so. */
+function outcome(end, words) {
+  const { error, refusal, stop_reason: stop } = end;
+  const why = (...details) => words.mark(details.filter(Boolean).join(": "));
+  const isShown = end.content?.output.length > 0;
+  if (error) return step("bad failed", `Error ${error.status ?? ""}`.trim(), why(error.type, error.message));
+  if (refusal || stop === "refusal") return step("bad failed", "Refused", why(refusal?.category, refusal?.explanation));
+  if (stop === "max_tokens") return step("warn", "Cut off", "The reply ran out of tokens");
+  if (end.tool_calls.length || stop === "tool_use") return !isShown && step("good", "Called", names(end.tool_calls, words));
+  if (stop === "end_turn" || stop === "stop_sequence") {
+    return !isShown && step("good", "Replied", end.content && el("em", "", "with no text"));
+  }
+  if (stop === null) return !isShown && step("", "Passed on", el("em", "", "The proxy relayed this reply without reading it"));
+  return step(stop === "pause_turn" ? "" : "warn", stop === "pause_turn" ? "Paused" : "Stopped", why(stop));
+}
+
+const names = (tools, words) => tools.map((name) => el("code", "", words.mark(name)));
+
+function spending({ usage, timings, ...end }, figures) {
+  const sent = figures.tokens - (usage?.output_tokens ?? 0);
+  const cached = usage?.cache_read_input_tokens;
+  const isPriced = figures.dollars > 0;
+  return [
+    isPriced && cost(figures),
+    figures.tokens > 0 && `${number(sent)} in${cached ? ` (${percent(cached / sent)} cached)` : ""}, ${number(usage.output_tokens)} out`,
+    figures.tokens_unknown && (figures.tokens ? "more may have been billed" : "tokens unknown"),
+    seconds(timings.total_ms),
+    end.rounds > 1 && count(end.rounds, "round"),
+    figures.thinking_dollars > 0 && `thinking ${thinkingCost(figures)}`,
+    end.hidden_rounds && `hidden: ${count(figures.hidden_tokens, "token")}, ${seconds(timings.hidden_ms)}`,
+    figures.native_tokens && `native thinking: ${count(figures.native_tokens, "token")}`,
+    figures.native_tokens_unknown && "native thinking: tokens not reported",
+    end.restored && `${count(end.restored, "round")} restored`,
+  ].filter(Boolean);
+}

@@ -1,0 +1,35 @@
+// The words of a search: finding them in a text, and marking them.
+
+import { el } from "./dom.js";
+
+const MAX_MARKS = 1000;
+const escape = (word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+
+export class Words {
+  constructor(search) {
+    this.search = search;
+    // The longest first, so that it wins where two overlap.
+    this.all = [...new Set(search.toLowerCase().split(/\s+/).filter(Boolean))];
+    this.all.sort((a, b) => b.length - a.length);
+    this.pattern = this.all.length ? new RegExp(`(${this.all.map(escape).join("|")})`, "iu") : null;
+  }
+
+  /** A span of `text` with each of the words marked. */
+  mark(text) {
+    const parts = this.pattern ? text.split(this.pattern, 2 * MAX_MARKS + 1) : [text];
+    const rest = text.slice(parts.join("").length);
+    return el("span", "", parts.map((part, index) => (index % 2 ? el("mark", "", part) : part)), rest);
+  }
+
+  /** Up to `length` characters of `text`, from a little before a word if one is further on. */
+  excerpt(text, length) {
+    const at = this.pattern ? text.search(this.pattern) : 0;
+    const start = at > 50 ? at - 30 : 0;
+    return (start ? "…" : "") + text.slice(start, start + length);
+  }
+
+  /** How many different words are marked within `node`. */
+  countIn(node) {
+    return new Set([...node.querySelectorAll("mark")].map((mark) => mark.textContent.toLowerCase())).size;
+  }
+}

@@ -1,0 +1,70 @@
+"""One file of the log, summed by time and by name, in bounded memory."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from proxy.admin.figures import Figures, figures_of, total
+from proxy.prices import Prices
+from proxy.thoughts.entries import TurnEntry
+from proxy.thoughts.read import Chunk
+
+#: Seconds that one cell may span. A file with too many cells moves on to the next.
+STEPS = (60, 300, 900, 3600, 86400)
+MAX_CELLS = 2000
+#: Callers choose the model's name, so a file keeps only this many names of each kind.
+MAX_NAMES = 1000
+MENUS = ("route", "policy", "model")
+OTHER = "(other)"
+
+
+class Group(NamedTuple):
+    route: str
+    policy: str
+    version: str
+    model: str
+
+
+#: Takes the turns for which even the longest step leaves no room.
+OVERFLOW = Group(OTHER, OTHER, "", OTHER)
+#: A cell's first second, and whose turns it holds.
+Cell = tuple[int, Group]
+
+
+class Tally:
+    def __init__(self, prices: Prices) -> None:
+        self._prices = prices
+        self.step = STEPS[0]
+        self.cells: dict[Cell, Figures] = {}
+        self.names: dict[str, set[str]] = {menu: set() for menu in MENUS}
+
+    def add(self, chunk: Chunk) -> None:
+        new: dict[Cell, list[Figures]] = defaultdict(list)
+        named = set()
+        for *_, entry in chunk.entries():
+            named.add((entry.route, entry.policy, entry.model))
+            if isinstance(entry, TurnEntry):
+                names = entry.route, entry.policy, entry.policy_version, entry.model
+                group = Group(*[name or "" for name in names])
+                cell = int(entry.ts.timestamp()) // self.step * self.step, group
+                new[cell].append(figures_of(entry, self._prices))
+        for each in named:
+            for known, name in zip(self.names.values(), each, strict=True):
+                if name and len(known) < MAX_NAMES:
+                    known.add(name)
+        self._merge(new)
+        while len(self.cells) > MAX_CELLS and self.step < STEPS[-1]:
+            self._coarsen()
+
+    def _merge(self, new: dict[Cell, list[Figures]]) -> None:
+        for cell, figures in new.items():
+            if self.step == STEPS[-1] and len(self.cells) >= MAX_CELLS and cell not in self.cells:
+                cell = cell[0], OVERFLOW
+            self.cells[cell] = total([self.cells.get(cell, Figures()), *figures])
+
+    def _coarsen(self) -> None:
+        self.step = STEPS[STEPS.index(self.step) + 1]
+        wider: dict[Cell, list[Figures]] = defaultdict(list)
+        for (start, group), figures in self.cells.items():
+            wider[start // self.step * self.step, group].append(figures)
+        self.cells = {}
+        self._merge(wider)
