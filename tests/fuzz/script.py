@@ -75,5 +75,9 @@ def frame(event):
     return b"event: %s\ndata: %s\n\n" % (name, replies.encode(event))
 
 
-def plan_for(body, think="tool", stored=None, owner=b"ours", prompt="Check first.", **route):
-    return make_plan(body, think, stored, owner, Policy("fuzz", prompt), **route)
+def plan_for(
+    body, think="tool", stored=None, owner=b"ours", prompt="Check first.", checks=(), **route
+):
+    return make_plan(
+        body, think, stored, owner, Policy("fuzz", prompt, check_before=tuple(checks)), **route
+    )

@@ -86,6 +86,7 @@ FAULTS = [
     ("turn", "without a stop reason", TurnMachine, "close", instead(end_anyway)),
     ("turn", "ends before it is stored", TurnMachine, "_finish", end_early),
     ("turn", "not logged", TurnMachine, "_collect_thoughts", instead(lambda self: None)),
+    ("turn", "a held call leaks", reply.Reply, "hide_calls", instead(lambda self: None)),
     ("turn", "is changed", reply.Reply, "take", PADDED),
     ("turn", "a gap in the indices", sse.Frame, "at", shift_indices),
     ("restore", "not restored", prepare, "find", after(lambda found: Found(found.replies[1:]))),

@@ -30,6 +30,7 @@ def build(dice):
         "thinks": thinks,
         "sound": sound,
         "rounds": [_round(dice, body["stream"], thinks, sound) for _ in range(1 + dice.below(5))],
+        "more": dice.pick([{}, {}, {"checks": ["look*"]}, {"cache": True}, {"hold_text": True}]),
     }
 
 
@@ -110,12 +111,12 @@ def _plant_in_events(events):
 
 
 def check(case):
-    plan = script.plan_for(case["body"], case["think"], **case["route"])
+    plan = script.plan_for(case["body"], case["think"], **case["route"], **case.get("more", {}))
     turn, planted = Driver(plan), False
     for round_ in case["rounds"]:
         request = turn.start_round()
         json.loads(request)
-        came = b"".join(round_.get("chunks", [round_.get("json", b"")]))
+        came = b"".join(_parts(round_))
         planted = planted or SECRET.encode() in came
         _play(turn, round_, request)
         assert turn.outcome, "a round has no outcome"
@@ -134,14 +135,31 @@ def check(case):
     elif isinstance(outcome, Finished):
         sent += outcome.data
     assert SECRET.encode() not in sent, "a thought leaks"
+    if summary.checkpoint and case["sound"]:
+        # The dice can give two calls the same id, so it is the number of calls that is checked.
+        later = b"".join(
+            part for each in case["rounds"][summary.checkpoint.round :] for part in _parts(each)
+        )
+        assert sent.count(b'"lookup"') <= later.count(b'"lookup"'), "a held call leaks"
     if isinstance(outcome, Finished):
         assert "json" in round_ or _WHY.search(came), "done without a stop reason"
         if planted and case["sound"] and b"overloaded" not in repr(case).encode():
             assert any(SECRET in each for each in turn.thoughts), "a thought is not logged"
-        if not case["thinks"] and not plan.injection.blanks and len(summary.rounds) == 1:
+        # Calls that come whole in `message_start` are restreamed, in case they must be held.
+        taken_apart = plan.injection.check_before and b'"content":[{' in came
+        if (
+            not case["thinks"]
+            and not plan.injection.blanks
+            and len(summary.rounds) == 1
+            and not taken_apart
+        ):
             _check_unchanged(came, sent, case["sound"])
         if case["sound"] and outcome.streams:
             Answer(200, {"Content-Type": "text/event-stream"}, sent).message()
+
+
+def _parts(round_):
+    return round_.get("chunks", [round_.get("json", b"")])
 
 
 def _check_unchanged(came, sent, sound):

@@ -23,12 +23,10 @@ Invariants:
 """
 
 from contextlib import suppress
-from dataclasses import replace
 from enum import Enum, auto
 
-from proxy.core.history import remember
 from proxy.core.history.plan import Plan
-from proxy.core.turn import answers, checkpoint, ending
+from proxy.core.turn import answers, checkpoint, ending, keep
 from proxy.core.turn.decide import Next, after_round, worth_retrying
 from proxy.core.turn.events import Event, Failed, Finished, NextRound, Note, Send
 from proxy.core.turn.progress import Checkpoint, Progress
@@ -38,7 +36,7 @@ from proxy.core.turn.summary import Summary, refusal_in, summarise
 from proxy.core.turn.thoughts import thoughts_in
 from proxy.core.turn.transcript import Transcript
 from proxy.core.wire import notes
-from proxy.core.wire.blocks import THINKING, texts_in
+from proxy.core.wire.blocks import texts_in
 from proxy.core.wire.codec import loads_or_none
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
@@ -63,7 +61,7 @@ class TurnMachine:
         self._plan = plan
         self._line_limit = line_limit
         self._state = State.FIRST_DUE
-        self._progress = Progress([], [], [])
+        self._progress = Progress()
         #: The turn as the caller sees it, and as the model does.
         self._reply = Reply(prefill=plan.has_prefill, blanks=plan.injection.blanks)
         self._transcript = Transcript(plan)
@@ -236,12 +234,14 @@ class TurnMachine:
         self._progress.hidden.append(round_)
 
     def _finish(self, round_: Round, body: bytes) -> None:
-        # Think calls beside the caller's get their results with the caller's, in the next turn.
-        answers_thoughts = wants_results(round_)
-        records = self._records(round_, answers_thoughts)
+        first = self._progress.opening_round()
+        records = keep.finished(self._plan, self._transcript, self._reply, first, round_)
         self._reply.release()
-        data = self._ending(round_, body)
-        if not answers_thoughts and any(block.think for block in round_.blocks):
+        if self._streams:
+            data = ending.of_stream(self._plan, self._progress, self._reply, self._reader.ending)
+        else:
+            data = ending.of_json(self._plan, self._progress, self._reply, body)
+        if any(block.think for block in round_.blocks) and not wants_results(round_):
             self._note(notes.CALL_DROPPED)
         self._collect_thoughts()
         if (held := self._progress.checkpoint) and not was_interrupted(round_):
@@ -251,37 +251,6 @@ class TurnMachine:
             reasoning = refusal.category == "reasoning_extraction"
             self._note(notes.REASONING_REFUSAL if reasoning else notes.REFUSAL)
         self._end_with(data, records)
-
-    def _records(self, last: Round, answers_thoughts: bool) -> dict[bytes, bytes]:
-        plan, records = self._plan, {}
-        thinks = any(block.kind in THINKING for block in last.blocks)
-        if thinks or not self._reply.untouched or remember.needs_plain_reply(plan):
-            step = self._transcript.add(last, answers.NOTED if answers_thoughts else None)
-            all_answered = len(step.results) == sum(block.think for block in last.blocks)
-            turn = remember.WholeTurn(
-                self._transcript.steps(),
-                self._reply.content(),
-                shown_id=str(self._opening_round().message.get("id")),
-                last_id=str(last.message.get("id")) if all_answered else None,
-            )
-            records = remember.remember_turn(plan, turn)
-        if calls := last.callers_calls():
-            records |= remember.remember_call(plan, calls[0].value())
-        return records
-
-    def _ending(self, last: Round, body: bytes) -> bytes:
-        """The whole JSON reply, or a stream's last frames."""
-        plan, reply = self._plan, self._reply
-        only_round = self._state is State.READING_FIRST
-        style = plan.options.route.usage
-        changes = {} if only_round else ending.changes(self._progress.rounds, style)
-        if self._streams:
-            as_it_came = only_round and (last.delta or reply.untouched)
-            return b"".join(self._reader.ending) if as_it_came else ending.frames(last, changes)
-        if reply.untouched:
-            return body
-        first = self._opening_round()
-        return ending.message(first, last, reply.content(), changes, plan.injection)
 
     def _round_failed(self, failure: Failure, accepted: bool = True) -> None:
         """Send the round again where that is safe, or end the turn."""
@@ -318,12 +287,9 @@ class TurnMachine:
             return self._give_up(failure)  # on this error, the SDKs send the whole history
         # They don't once a stream has begun. But they go on from a paused reply, and then the
         # thread is not found in the store either.
-        last = self._progress.hidden[-1]
-        turn = remember.WholeTurn(self._transcript.steps(), self._reply.content(), "", None)
-        records = remember.remember_turn(replace(self._plan, thread=None), turn)
-        changes = ending.changes(self._progress.rounds, self._plan.options.route.usage)
         self._reply.release()
-        self._end_with(ending.frames(last, changes | {"stop_reason": "pause_turn"}), records)
+        records = keep.paused(self._plan, self._transcript, self._reply)
+        self._end_with(ending.of_paused_stream(self._plan, self._progress), records)
 
     def _hidden_texts(self) -> list[str]:
         blocks = [*self._plan.hidden, *self._transcript.hidden_blocks()]
@@ -337,11 +303,6 @@ class TurnMachine:
             self._events.append(thought)
             if thought.truncated and thought.source == "tool":
                 self._note(notes.TRUNCATED)
-
-    def _opening_round(self) -> Round:
-        """The round whose `message_start` the caller got."""
-        hidden = self._progress.hidden
-        return hidden[0] if hidden else self._reader.round
 
     def _next_round(self, outcome: NextRound, state: State = State.LATER_DUE) -> None:
         self._state = state

@@ -23,10 +23,10 @@ class Checkpoint:
 class Progress:
     """What a turn has done so far. Only the machine writes it."""
 
-    rounds: list[Round]
+    rounds: list[Round] = field(default_factory=list)
     #: The rounds that another followed on from.
-    hidden: list[Round]
-    thoughts: list[str]
+    hidden: list[Round] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
     #: Rounds whose think calls were answered.
     answered: int = 0
     retries: int = 0
@@ -35,3 +35,7 @@ class Progress:
     had_empty_round: bool = False
     usage_incomplete: bool = False
     checkpoint: Checkpoint | None = None
+
+    def opening_round(self) -> Round:
+        """The round whose `message_start` the caller got."""
+        return self.hidden[0] if self.hidden else self.rounds[-1]
