@@ -1,10 +1,12 @@
 """From a request to its plan: find the earlier hidden rounds, restore them, and inject."""
 
-from proxy.core.history import planning, records, threads
+from collections.abc import Mapping
+
+from proxy.core.history import names, planning, records, threads
 from proxy.core.history.find import Found, find, signed_version
-from proxy.core.history.keys import History, seen_key
 from proxy.core.history.plan import Plan
-from proxy.core.history.survey import Options, survey_request
+from proxy.core.history.search import Search
+from proxy.core.history.survey import Options, Survey, survey_request
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
 from proxy.core.wire.errors import ApiError
@@ -28,39 +30,58 @@ async def _prepare(request: Request, options: Options, storage: Records) -> Plan
     size = request.size
     if (message_id := threads.continued_id(request)) and options.think != "off":
         key = records.thread_key(options.owner, message_id)
-        position = threads.position(await _get_one(storage, key))
+        position = threads.position((await storage.get([key]) or {}).get(key, b""))
         return await compute(size, planning.plan_continuation, request, options, position)
 
     survey = await compute(size, survey_request, request, options)
     if survey.mode == "off":
+        if not options.label:
+            survey.forks = await compute(size, names.forks, survey.history)
+            _name(survey, {}, storage)
         return await compute(size, planning.plan_unchanged, survey)
 
     found, policy = Found(), options.policy
+    stored: Mapping[bytes, bytes] = {}
     if survey.history.echoes:
-        found = await _find(survey.history, storage, size)
+        search = Search(survey)
+        if await _look_up(search, storage, size):
+            found = find(survey.history.echoes, search.records, search.notes)
         policy = await _signed_policy(found, survey.mode, policy, storage)
+        stored, size = search.stored, size + search.size
+    if not options.label:
+        _name(survey, stored, storage)
     return await compute(size, planning.plan_turn, survey, found, policy)
 
 
-async def _find(history: History, storage: Records, size: int) -> Found:
-    """One look-up, unless a key rests on a call that was not made here and must be made anew."""
-    stored = await storage.get(history.keys() + history.anchors)
-    if stored is not None and not all(anchor in stored for anchor in history.anchors):
-        seen = await storage.get([seen_key(echo.call) for echo in history.echoes if echo.call])
-        await compute(size, history.link, seen or ())
-        stored = await storage.get(history.keys())
-    return await compute(size, find, history.echoes, stored or {})
+async def _look_up(search: Search, storage: Records, size: int) -> bool:
+    """Answer the search until it is over. Returns whether the store answered every time."""
+    look_ups = search.look_ups()
+    while keys := await compute(size + search.size, next, look_ups, None):
+        if (stored := await storage.get(keys)) is None:
+            return False  # to go on would take a failure for a miss
+        search.take(keys, stored)
+    return True
+
+
+def _name(survey: Survey, stored: Mapping[bytes, bytes], storage: Records) -> None:
+    """Name a conversation that has no label, by the claims in the store and then in memory."""
+    opening, forks = survey.history.opening(), survey.forks
+    survey.name, claims = names.follow(opening, forks, stored)
+    # A count of tokens, which has no `max_tokens`, may be of a message that is never sent.
+    if claims and "max_tokens" in survey.request.fields:
+        survey.name, _ = names.follow(opening, forks, {**stored, **storage.claim(claims)})
 
 
 async def _signed_policy(found: Found, mode: str, policy: Policy, storage: Records) -> Policy:
     """The policy to inject: an earlier version of it, if the history's signatures need that."""
     if not (version := signed_version(found, mode, policy)):
         return policy
-    stored = await _get_one(storage, records.policy_key(policy.name, version))
-    kept = records.decode(stored, records.PolicyRecord)
-    found.notes.append(notes.POLICY_PINNED if kept else notes.POLICY_LOST)
-    return kept.policy if kept else policy
-
-
-async def _get_one(storage: Records, key: bytes) -> bytes:
-    return (await storage.get([key]) or {}).get(key, b"")
+    stored = await storage.get([*records.policy_keys(policy.name, version)])
+    for data in (stored or {}).values():
+        kept = records.decode(data, records.PolicyRecord)
+        # All owners share this record, so it is used only if it is what its key says.
+        if kept and (kept.policy.name, kept.policy.version) == (policy.name, version):
+            found.notes.append(notes.POLICY_PINNED)
+            return kept.policy
+    found.notes.append(notes.POLICY_LOST)
+    return policy

@@ -1,16 +1,28 @@
 """The store as one turn uses it. It holds no credential, and its failures fail no request."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
+from proxy.core.history import by_text
+from proxy.core.history.seal import seal, unseal, unseal_by_position
 from proxy.core.wire import notes
 from proxy.engine.journal import SHORTEST_SECRET, Journal
 from proxy.store import Store, StoreError
+from proxy.store.interface import TooMuch
+
+_MOST_CLAIMS = 20_000  # about 6 MB
+#: For each store, the latest claims on conversations' names that this process has made.
+_CLAIMS: WeakKeyDictionary[Store, OrderedDict[bytes, bytes]] = WeakKeyDictionary()
 
 
 class Records(Protocol):
     async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
         """What is stored under these keys, or None if the store failed."""
+
+    def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
+        """Make claims that the store does not have. Returns the ones that stand: the first."""
 
 
 class NoRecords:
@@ -19,11 +31,14 @@ class NoRecords:
     async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
         return {}
 
+    def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
+        return claims
+
 
 class Storage:
     """`credentials` are the caller's. `hold` counts bytes that the request keeps in memory."""
 
-    __slots__ = ("_credentials", "_hold", "_journal", "_store")
+    __slots__ = ("_claims", "_credentials", "_hold", "_journal", "_store")
 
     def __init__(
         self, store: Store, credentials: list[str], journal: Journal, hold: Callable[[int], None]
@@ -32,34 +47,54 @@ class Storage:
         self._store = store
         self._credentials = credentials
         self._journal = journal
+        self._claims: dict[bytes, bytes] = {}
 
     async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
+        """Raises `ApiError` if the records do not fit in `max_held_mb`."""
         try:
-            stored = await self._store.get(keys)
+            stored = await self._load(keys)
         except StoreError as error:
             self._journal.fault("store_read", notes.STORE_READ.format(error))
             return None
-        return {key: _unseal(value, self._credentials) for key, value in stored.items()}
+        secrets = self._secrets()
+        return {
+            key: unseal(unseal_by_position(value, self._credentials), secrets)
+            for key, value in stored.items()
+        }
 
     async def put(self, records: Mapping[bytes, bytes]) -> None:
-        sealed = {key: _seal(value, self._credentials) for key, value in records.items()}
+        secrets = self._secrets()
+        sealed = {key: seal(value, secrets) for key, value in records.items()}
         try:
-            await self._store.put(sealed)
+            await self._store.put(sealed | self._claims)
+            pointers = by_text.to_read_back(sealed)
+            if pointers and (marks := by_text.repeats(sealed, await self._store.get(pointers))):
+                await self._store.put(marks)
         except StoreError as error:
             self._journal.fault("store_write", notes.STORE_WRITE.format(error))
 
+    def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
+        """A name is not worth a write, so claims wait in memory for a turn that has records."""
+        if (known := _CLAIMS.get(self._store)) is None:
+            known = _CLAIMS[self._store] = OrderedDict()
+        for key, claim in claims.items():
+            self._claims[key] = known.setdefault(key, claim)
+            known.move_to_end(key)
+        while len(known) > _MOST_CLAIMS:
+            known.popitem(last=False)
+        return self._claims
 
-def _seal(record: bytes, credentials: list[str]) -> bytes:
-    """Swap a credential that the model repeated for a byte that JSON never holds."""
-    for mark, secret in enumerate(credentials):
-        if len(secret) >= SHORTEST_SECRET:
-            record = record.replace(secret.encode("utf-8", "surrogateescape"), bytes([mark]))
-    return record
+    async def _load(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        """A large answer comes in parts, and each is counted before the next is asked for."""
+        try:
+            stored = await self._store.get(keys)
+        except TooMuch:
+            half = len(keys) // 2
+            return await self._load(keys[:half]) | await self._load(keys[half:])
+        # A key that is listed twice will be restored twice.
+        self._hold(sum([len(stored[key]) for key in keys if key in stored]))
+        return stored
 
-
-def _unseal(record: bytes, credentials: list[str]) -> bytes:
-    """Only the same credentials find a record, so they are at hand to put back."""
-    for mark, secret in enumerate(credentials):
-        if mark in record:
-            record = record.replace(bytes([mark]), secret.encode("utf-8", "surrogateescape"))
-    return record
+    def _secrets(self) -> list[str]:
+        """The caller's credentials, and those that its route holds."""
+        return [secret for secret in self._journal.secrets if len(secret) >= SHORTEST_SECRET]

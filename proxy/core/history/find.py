@@ -1,13 +1,10 @@
-"""Pair the replies in a history with what the store has for them."""
+"""What the store has for the replies in a history."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from proxy.core.history import records
-from proxy.core.history.keys import Echo, unique_ids
+from proxy.core.history.keys import Echo
 from proxy.core.history.records import ReplyRecord
 from proxy.core.policy.prompt import Policy
-from proxy.core.wire import notes
 from proxy.core.wire.blocks import has_thinking
 
 
@@ -18,27 +15,10 @@ class Found:
     notes: list[str] = field(default_factory=list)
 
 
-def find(echoes: list[Echo], stored: Mapping[bytes, bytes]) -> Found:
-    found = Found()
-    for echo in echoes:
-        for key in echo.keys:
-            if (data := stored.get(key)) is None:
-                continue
-            record = records.decode(data, ReplyRecord)
-            if record is None:
-                found.notes.append(notes.BAD_RECORD)
-            elif key == echo.call or _may_be_same(unique_ids(echo.blocks), record.unique_ids):
-                found.replies.append((echo, record))
-                break
-    return found
-
-
-def _may_be_same(echoed: list[str], shown: list[str]) -> bool:
-    """Two replies with the same words are still two if their signatures or server calls differ.
-
-    Clients may drop those blocks, so an echo with none may be either.
-    """
-    return not echoed or not set(echoed).isdisjoint(shown)
+def find(echoes: list[Echo], records: dict[int, ReplyRecord], notes: list[str]) -> Found:
+    """Pair the echoes with the `records` of a search, which are listed by where each starts."""
+    replies = [(echo, records[echo.start]) for echo in echoes if echo.start in records]
+    return Found(replies, list(dict.fromkeys(notes)))
 
 
 def signed_version(found: Found, mode: str, policy: Policy) -> str | None:

@@ -1,6 +1,10 @@
-"""What the store holds: records of replies, calls seen, threads' positions and policy versions.
+"""What the store holds. Each record is JSON with `v`, the format's version.
 
-Each is JSON with `v`, the format's version.
+Its first field tells `purge` what it is, even if the rest is sealed or damaged:
+
+- `conversation`: a reply or a thread's position, which hold what was said;
+- `made`: a mark that holds only digests, and goes with the conversation that has this `tag`;
+- `policy`: a policy's text, which belongs to no conversation and no owner.
 """
 
 from typing import Any, TypeVar
@@ -87,15 +91,54 @@ class PolicyRecord(Struct):
         """Its types say it all."""
 
 
+class Pointer(Struct):
+    """From a reply's words to its key. See `by_text`."""
+
+    made: str
+    key: str
+    #: The digest of the words, and how many bytes they are.
+    words: str
+    length: int
+    has_rounds: bool
+    v: int = VERSION
+
+    def check(self) -> None:
+        bytes.fromhex(self.key)
+
+
+class Trace(Struct):
+    """Someone has stored hidden rounds. See `lost`."""
+
+    made: str
+    #: A digest of the owner and the trace's key, by which an owner knows its own.
+    writer: str
+    v: int = VERSION
+
+    def check(self) -> None:
+        """Its types say it all."""
+
+
+class Claim(Struct):
+    """The way that the first conversation took at a fork. See `names`."""
+
+    made: str
+    way: str
+    v: int = VERSION
+
+    def check(self) -> None:
+        """Its types say it all."""
+
+
 def _check_results(results: list[Json], calls: list[object]) -> None:
     for result in as_blocks(results):
         if "tool_use_id" not in result or result["tool_use_id"] not in calls:
             raise WrongShape("a result answers no call")
 
 
-Record = TypeVar("Record", ReplyRecord, ThreadRecord, PolicyRecord)
+Record = TypeVar("Record", ReplyRecord, ThreadRecord, PolicyRecord, Pointer, Trace, Claim)
 _DECODERS: dict[type, msgspec.json.Decoder[Any]] = {
-    kind: msgspec.json.Decoder(kind) for kind in (ReplyRecord, ThreadRecord, PolicyRecord)
+    kind: msgspec.json.Decoder(kind)
+    for kind in (ReplyRecord, ThreadRecord, PolicyRecord, Pointer, Trace, Claim)
 }
 
 
@@ -112,9 +155,13 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
     return record if record.v == VERSION else None
 
 
-def seen_call(conversation: str) -> bytes:
-    """The record under a `seen_key`. It only has to be there, and to go with its conversation."""
-    return dumps({"made": digest(dumps(conversation)).hex(), "v": VERSION})
+def tag(conversation: str) -> str:
+    return digest(dumps(conversation)).hex()
+
+
+def mark(conversation: str) -> bytes:
+    """A record that only has to be there, as under a `seen_key`."""
+    return dumps({"made": tag(conversation), "v": VERSION})
 
 
 def is_shared(data: bytes) -> bool:
@@ -124,12 +171,15 @@ def is_shared(data: bytes) -> bool:
 
 def belongs_to(data: bytes, conversation: str) -> bool:
     """Reads only the first field, so it works on a record that is sealed or damaged."""
-    return data.startswith((b'{"conversation":%s,' % dumps(conversation), seen_call(conversation)))
+    named = b'{"conversation":%s,' % dumps(conversation)
+    return data.startswith((named, b'{"made":%s,' % dumps(tag(conversation))))
 
 
 def thread_key(owner: bytes, message_id: str) -> bytes:
     return digest(owner, b"thread", dumps(message_id))
 
 
-def policy_key(name: str, version: str | None) -> bytes:
-    return digest(b"policy", dumps([name, version]))
+def policy_keys(name: str, version: str | None) -> tuple[bytes, bytes]:
+    """The key to write, and the first release's, where a damaged record may block the place."""
+    named = dumps([name, version])
+    return digest(b"unsealed policy", named), digest(b"policy", named)

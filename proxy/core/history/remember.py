@@ -2,12 +2,21 @@
 
 from dataclasses import dataclass
 
-from proxy.core.history import records
-from proxy.core.history.keys import Chain, call_key, reply_keys, seen_key, unique_ids
+from proxy.core.history import by_text, lost, records
+from proxy.core.history.arms import Arm
+from proxy.core.history.keys import Chain, call_key, first_call_id, reply_keys, seen_key
 from proxy.core.history.plan import Plan
 from proxy.core.history.records import PolicyRecord, ReplyRecord, Step, ThreadRecord
 from proxy.core.history.splice import is_said
-from proxy.core.wire.blocks import THINKING, call_names, has_thinking, identity, unmarked
+from proxy.core.history.substance import unique_ids, words
+from proxy.core.wire.blocks import (
+    THINKING,
+    call_names,
+    has_thinking,
+    identity,
+    live_calls,
+    unmarked,
+)
 from proxy.core.wire.codec import Json, dumps, plain
 
 
@@ -27,14 +36,15 @@ class WholeTurn:
 
 def needs_plain_reply(plan: Plan) -> bool:
     """Whether even a reply with nothing hidden and no thinking must be remembered."""
-    return bool(plan.thread or plan.drops_earlier_thinking or plan.unfinished.record)
+    marks = plan.options.marks_plain_replies and plan.injection.mode != "off"
+    return bool(marks or plan.thread or plan.drops_earlier_thinking or plan.unfinished.record)
 
 
 def remember_turn(plan: Plan, turn: WholeTurn) -> dict[bytes, bytes]:
     owner = plan.options.owner
     shown = plan.unfinished.echo + turn.content
     keys, chain = reply_keys(owner, plan.chain, shown)
-    stored = {}
+    stored, marks = {}, {}
     # The API refuses an empty reply in a history, so no caller will send one back.
     if plan.injection.mode != "off" and is_said(shown):
         record = _reply_record(plan, turn.steps, shown)
@@ -44,16 +54,43 @@ def remember_turn(plan: Plan, turn: WholeTurn) -> dict[bytes, bytes]:
         elif signed or record.drops_earlier_thinking:
             stored = {keys[0]: dumps(record)}
         if signed and (policy := plan.policy):
-            stored[records.policy_key(policy.name, policy.version)] = dumps(PolicyRecord(policy))
+            key, _ = records.policy_keys(policy.name, policy.version)
+            stored[key] = dumps(PolicyRecord(policy))
+        marks = _ways_back(plan, shown, keys[-1], stored.get(keys[-1]), bool(record.steps))
     if plan.thread:
         stored[records.thread_key(owner, turn.shown_id)] = dumps(_thread_record(plan, turn, chain))
+    return stored | marks
+
+
+def _ways_back(
+    plan: Plan, shown: list[Json], key: bytes, record: bytes | None, has_rounds: bool
+) -> dict[bytes, bytes]:
+    """What helps a later turn when the reply's `key` alone finds nothing, or the wrong record."""
+    options, chain, conversation = plan.options, plan.chain, plan.conversation
+    stored = {}
+    traces = [lost.label_key(options.label)] if options.label else []
+    if call_key(options.owner, shown):
+        traces.append(lost.in_call_key(first_call_id(shown)))
+    else:
+        if chain.anchor_id:
+            traces.append(lost.after_call_key(chain.anchor_id))
+        arm = Arm.of(plan.injection)
+        if record:
+            stored[arm.copy_key(key)] = record
+        elif options.marks_plain_replies:
+            stored[arm.plain_key(key)] = records.mark(conversation)
+    if options.label and not live_calls(shown) and (text := words(shown)):
+        text_keys = by_text.TextKeys(options.owner, chain.who)
+        stored |= text_keys.pointers(text, key, conversation, has_rounds)
+    if has_rounds:
+        stored |= lost.traces(traces, options.owner, conversation)
     return stored
 
 
 def remember_call(plan: Plan, call: Json) -> dict[bytes, bytes]:
     """Note that the model made this call here, so that later keys may rest on it."""
     if plan.injection.mode != "off" and (key := call_key(plan.options.owner, [call])):
-        return {seen_key(key): records.seen_call(plan.conversation)}
+        return {seen_key(key): records.mark(plan.conversation)}
     return {}
 
 

@@ -1,9 +1,10 @@
 """The first look at a request: whose it is, which replies it holds, and what to call it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.core.history.find import Found
 from proxy.core.history.keys import Chain, History
+from proxy.core.history.names import Fork
 from proxy.core.history.records import ThreadRecord
 from proxy.core.policy.inject import tool_names
 from proxy.core.policy.models import Model
@@ -21,7 +22,7 @@ class Options:
     think: str
     policy: Policy
     model: Model
-    #: A digest of the credential. A record is found only by the owner that wrote it.
+    #: By default a digest of the credential. A record is found only by the owner that wrote it.
     owner: bytes
     #: The caller's name for the conversation, if it gave one.
     label: str | None = None
@@ -29,6 +30,15 @@ class Options:
     @property
     def mode(self) -> str:
         return self.model.mode if self.think == "on" else self.think
+
+    @property
+    def marks_plain_replies(self) -> bool:
+        """Whether a reply with nothing hidden is worth a write, to tell it from one like it.
+
+        It is if the request names its conversation, or picks a policy or mode of its own.
+        """
+        route = self.route
+        return bool(self.label) or (self.think, self.policy.name) != (route.think, route.policy)
 
 
 @dataclass(slots=True)
@@ -41,6 +51,9 @@ class Survey:
     tools: list[object]
     #: `tool`, `native`, or `off` for a request that goes upstream as it is.
     mode: str
+    #: Where a conversation with no label could have parted from others, and the name that gives it.
+    forks: list[Fork] = field(default_factory=list)
+    name: str = ""
 
 
 def survey_request(request: Request, options: Options) -> Survey:
@@ -54,9 +67,11 @@ def conversation_name(survey: Survey, found: Found) -> str:
     if survey.options.label:
         return survey.options.label
     if found.replies:
+        # A record's name outlasts a change of the opening, but it may be from before a fork.
         _, newest = found.replies[-1]
-        return newest.conversation
-    return survey.history.opening()
+        if not survey.name.startswith(newest.conversation):
+            return newest.conversation
+    return survey.name
 
 
 def thread_chain(request: Request, options: Options, record: ThreadRecord) -> Chain:

@@ -1,0 +1,80 @@
+"""Find a reply in a named conversation by its own words, when its chain no longer fits.
+
+Some clients rewrite what came before a reply, or add to its end. So each text reply of a named
+conversation leaves a `Pointer` from its words to its key, in two places:
+
+- under all its words, for an echo that is unchanged;
+- under its first words, for an echo that was added to. How many is one of a few fixed lengths,
+  so that a search, which does not know where the reply ended, can try them all.
+
+Words that were said twice point to neither reply. The second writer finds the first one's pointer
+in its place, and leaves a mark under `repeated_key`.
+"""
+
+from collections.abc import Mapping
+
+from proxy.core.history import records
+from proxy.core.history.keys import digest
+from proxy.core.history.records import Pointer
+from proxy.core.wire.codec import dumps
+
+#: Each is a quarter more than the last. Fewer than 16 bytes could begin a different reply.
+_HEAD_LENGTHS = [int(16 * 1.25**step) for step in range(28)]
+_WHOLE, _HEAD, _REPEATED = b"w", b"h", b"r"
+
+
+class TextKeys:
+    """The keys of one named conversation. `who` is as in a `Chain`."""
+
+    def __init__(self, owner: bytes, who: bytes) -> None:
+        self._scope = digest(owner, b"text", who)
+
+    def pointers(
+        self, text: bytes, key: bytes, conversation: str, has_rounds: bool
+    ) -> dict[bytes, bytes]:
+        """What to store for a reply with these words, whose chain gives it this key."""
+        whole = self._digest(text)
+        pointer = Pointer(records.tag(conversation), key.hex(), whole.hex(), len(text), has_rounds)
+        heads = [self._digest(text[:length]) + _HEAD for length in _lengths_within(text)[-1:]]
+        return dict.fromkeys([whole + _WHOLE, *heads], dumps(pointer))
+
+    def places(self, text: bytes) -> list[bytes]:
+        """Where the pointer of an echo with these words may be, the longest match first."""
+        heads = [self._digest(text[:length]) + _HEAD for length in _lengths_within(text)]
+        return [self._digest(text) + _WHOLE, *reversed(heads)]
+
+    def pointer(
+        self, text: bytes, places: list[bytes], stored: Mapping[bytes, bytes]
+    ) -> Pointer | None:
+        """The pointer to the reply that this echo is, or begins with."""
+        for place in places:
+            pointer = records.decode(stored[place], Pointer) if place in stored else None
+            if pointer and self._digest(text[: pointer.length]).hex() == pointer.words:
+                return pointer
+        return None
+
+    def _digest(self, text: bytes) -> bytes:
+        return digest(self._scope, text)
+
+
+def _lengths_within(text: bytes) -> list[int]:
+    return [length for length in _HEAD_LENGTHS if length <= len(text)]
+
+
+def repeated_key(pointer: Pointer) -> bytes:
+    return bytes.fromhex(pointer.words) + _REPEATED
+
+
+def to_read_back(written: Mapping[bytes, bytes]) -> list[bytes]:
+    """The pointers among these records, whose places may have been taken."""
+    return [key for key in written if key[16:] == _WHOLE]
+
+
+def repeats(written: Mapping[bytes, bytes], stored: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """A mark for each pointer whose place holds another reply's, if either has rounds to lose."""
+    marks = {}
+    for key, data in stored.items():
+        ours, first = records.decode(written[key], Pointer), records.decode(data, Pointer)
+        if ours and first and ours.key != first.key and (ours.has_rounds or first.has_rounds):
+            marks[repeated_key(ours)] = written[key]
+    return marks

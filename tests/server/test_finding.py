@@ -1,0 +1,223 @@
+"""Replies are found in rewritten histories, never across arms, and at a bounded cost."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from proxy.core.history import keys
+from proxy.core.wire.request import Request
+from tests.support.chat import Chat, outline, post, request, results_for, thoughts_in
+from tests.support.proxies import ROOT, cli
+from tests.support.replies import call, encode, reply, think
+
+NAMED = {"x-think-conversation": "order-1"}
+ANSWERS = [f"Here is answer number {number}, in full." for number in range(5)]
+
+
+@pytest.fixture(autouse=True)
+def _says_bye(upstream):
+    upstream.model = lambda _: reply("Bye.")
+
+
+def said(words):
+    return {"role": "assistant", "content": words}
+
+
+def exchanges(earlier, ending=""):
+    return [message for asked, answer in earlier for message in (asked, said(answer + ending))]
+
+
+#: Given the earlier (question, answer) pairs and a new question, the messages that a client sends.
+REWRITES = {
+    "aider": lambda earlier, new: [*exchanges(earlier), f"{new}\n\nThe rules."],
+    "crewai": lambda earlier, new: [*exchanges(earlier), f"Current Task: {new}"],
+    "agno": lambda earlier, new: [*exchanges(earlier[-3:]), new],
+    "smolagents": lambda earlier, new: [*exchanges(earlier, "</code>\nCalling tools:\n" * 9), new],
+}
+
+
+async def converse(proxy, upstream, rewrite, answers, headers=NAMED, plain=()):
+    """Returns the thoughts that the model had back in the turn after these answers."""
+    earlier = []
+    for number, answer in enumerate([*answers, "Bye."]):
+        upstream.will(*[reply(think(f"t{number}"))] * (number not in plain), reply(answer))
+        before = len(upstream.seen)
+        await post(proxy.url, request(*REWRITES[rewrite](earlier, f"Q{number}")), headers)
+        earlier.append((f"Q{number}", answer))
+    assert not upstream.refusals
+    return thoughts_in(upstream.seen[before])
+
+
+@pytest.mark.parametrize("rewrite", REWRITES)
+async def test_a_named_conversation_finds_replies_by_their_words(proxy, upstream, rewrite):
+    expected = ["t0", "t1", "t2", "t3", "t4"][2 if rewrite == "agno" else 0 :]
+    assert await converse(proxy, upstream, rewrite, ANSWERS) == expected
+    assert proxy.notes() == ["reply_edited"] * (rewrite == "smolagents")
+    if rewrite == "smolagents":
+        assert outline(upstream.seen[-1])[3][0].endswith("Calling tools:\n")
+
+
+@pytest.mark.parametrize(
+    "other", [{"x-think-conversation": None}, {"x-think-conversation": "2"}, {"x-api-key": "other"}]
+)
+async def test_words_find_nothing_outside_their_conversation(proxy, upstream, other):
+    await converse(proxy, upstream, "aider", ANSWERS[:1])
+    await post(proxy.url, request("Q0", said(ANSWERS[0]), "More"), NAMED | other)
+    assert thoughts_in(upstream.seen[-1]) == []
+
+
+@pytest.mark.parametrize("plain", [(), (0,), (3,), (0, 3)])
+@pytest.mark.parametrize(("rewrite", "rest"), [("aider", ["t1", "t2"]), ("agno", ["t2", "t4"])])
+async def test_words_that_were_said_twice_find_neither_reply(proxy, upstream, rewrite, rest, plain):
+    answers = ["Done.", "One.", "Two.", "Done.", *["Three."] * (rewrite == "agno")]
+    assert await converse(proxy, upstream, rewrite, answers, plain=plain) == rest
+    assert proxy.notes() == ["rounds_lost"] * (plain != (0, 3))
+
+
+async def test_a_faithful_client_may_repeat_words(proxy, upstream):
+    upstream.will(
+        reply(think("a")), reply("Done."), reply("Done."), reply(think("b")), reply("Done.")
+    )
+    chat = Chat(proxy.url, NAMED)
+    for words in ("One", "Two", "Three", "Four"):
+        await chat.say(words)
+    assert thoughts_in(upstream.seen[-1]) == ["a", "b"] and proxy.notes() == []
+
+
+async def test_an_apps_own_copy_of_a_reply_gets_no_thought(proxy, upstream):
+    upstream.will(reply(think("a")), reply("Ok."))
+    chat = Chat(proxy.url, NAMED)
+    await chat.say("Hi")
+    chat.messages += request("Here are the files.", said("Ok."))["messages"]
+    await chat.say("More")
+    assert thoughts_in(upstream.seen[-1]) == ["a"] and proxy.notes() == []
+
+
+ARMS = {"none": {"x-think-policy": "none"}, "airline": {"x-think-policy": "airline"}, "default": {}}
+
+
+@pytest.mark.parametrize("label", [{}, NAMED], ids=["unnamed", "named"])
+@pytest.mark.parametrize("second_thinks", [True, False])
+@pytest.mark.parametrize("second", ["airline", "default"])
+async def test_arms_share_no_thought(proxy, upstream, second, second_thinks, label):
+    chats = {arm: Chat(proxy.url, ARMS[arm] | label) for arm in ("none", second)}
+    thoughts = {"none": ["first"], second: ["second"] * second_thinks}
+    for arm, chat in chats.items():
+        upstream.will(*[reply(think(words)) for words in thoughts[arm]], reply("Hello."))
+        await chat.say("Hi")
+    for arm, chat in chats.items():
+        await chat.say("More")
+        assert thoughts_in(upstream.seen[-1]) == thoughts[arm]
+        assert "rounds_lost" not in proxy.notes()
+
+
+async def test_a_native_arm_does_not_take_the_place_of_a_tool_arm(proxy, upstream):
+    upstream.will(reply(think("tool")), reply("Hello."), reply("Hello."))
+    await Chat(proxy.url).say("Hi")
+    native = Chat(proxy.url, {"x-think": "native"})
+    await native.say("Hi")
+    await native.say("More")
+    assert "rounds_left_out" not in proxy.notes()
+
+
+@pytest.mark.parametrize(
+    ("after", "label", "opening", "restored"),
+    [
+        ("airline", {}, [], True),
+        ("default", NAMED, [], True),
+        ("default", {}, [call()], True),
+        ("default", {}, [], False),
+    ],
+)
+async def test_a_switch_of_policy_midway(proxy, upstream, after, label, opening, restored):
+    chat = Chat(proxy.url, ARMS["none"] | label)
+    if opening:
+        upstream.will(reply(*opening))
+        await chat.say("Look")
+    upstream.will(reply(think("mine")), reply("Hello."))
+    await chat.say(results_for(opening) or "Hi")
+    chat.headers = ARMS[after] | label
+    await chat.say("More")
+    assert thoughts_in(upstream.seen[-1]) == ["mine"] * restored
+    assert proxy.notes() == ["rounds_left_out"] * (not restored)
+
+
+@pytest.fixture
+def traffic(proxy, monkeypatch):
+    """The store's calls, as `get` and `put`."""
+    store, calls = proxy.inside.services.store, []
+
+    def spy(name, real):
+        return lambda argument: calls.append(name) or real(argument)
+
+    for name in ("get", "put"):
+        monkeypatch.setattr(store, name, spy(name, getattr(store, name)))
+    return calls
+
+
+async def test_a_plain_unnamed_turn_costs_one_look_up_and_no_write(proxy, traffic):
+    chat = Chat(proxy.url)
+    for words in ("Hi", "More", "Thanks"):
+        await chat.say(words)
+    assert traffic == ["get", "get"]
+
+
+async def test_calls_that_were_made_elsewhere_cost_two_look_ups(proxy, traffic):
+    messages = ["Hi"]
+    for block in (call(), call()):
+        messages += [said([block]), {"role": "user", "content": results_for([block])}]
+        messages += [said("Found."), "More"]
+    await post(proxy.url, request(*messages))
+    assert traffic == ["get", "get"] and proxy.notes() == []
+
+
+@pytest.mark.parametrize("repeated", [False, True], ids=["many records", "one record many times"])
+async def test_max_held_mb_counts_restored_rounds(start, upstream, repeated):
+    roomy, tight = await start(), await start(max_held_mb=2)
+    chat = Chat(roomy.url)
+    for _ in range(1 if repeated else 5):
+        upstream.will(reply(think("x" * 1_000_000)), reply(call()))
+        opening = Chat(roomy.url)
+        await opening.say("Hi")
+        results = {"role": "user", "content": results_for(opening.messages[1]["content"])}
+        chat.messages += [*opening.messages, results]
+    answer = await post(tight.url, request(*chat.messages * (5 if repeated else 1)))
+    assert answer.status == 529 and "max_held_mb" in answer.error()["message"]
+    assert (await post(tight.url, request(*chat.messages[:3]))).status == 200
+    await post(roomy.url, request(*chat.messages))
+    assert len(thoughts_in(upstream.seen[-1])) == len(chat.messages) // 3
+
+
+def test_assistant_messages_in_a_row_are_read_once(monkeypatch):
+    read, real = [], keys.live_calls
+    monkeypatch.setattr(keys, "live_calls", lambda blocks: read.append(len(blocks)) or real(blocks))
+    history = keys.History(Request(encode(request("Hi", *[said("a")] * 500, "More"))), b"")
+    assert len(history.echoes[0].blocks) == 500 and sum(read) <= 3 * 500
+
+
+@pytest.fixture
+async def marked(start, tmp_path):
+    """A proxy on a store with copies, pointers, traces, claims and seals, as first written."""
+    (state := tmp_path / "state").mkdir()
+    with closing(sqlite3.connect(state / "turns.db")) as db:
+        db.executescript((ROOT / "tests/formats/store-1-marks.sql").read_text())
+    return await start(owner="route")
+
+
+async def test_stored_marks_are_still_read(marked, upstream):
+    for case in json.loads((ROOT / "tests/formats/requests-1-marks.json").read_text()):
+        await post(marked.url, request(*case["messages"]), case["headers"])
+        turn = marked.log("turn")[-1]
+        got = [thoughts_in(upstream.seen[-1]), marked.notes(), turn["conversation"]]
+        assert got == [case["thoughts"], case["notes"], case["conversation"]], case["shows"]
+
+
+async def test_purge_takes_a_conversations_marks_too(proxy, upstream):
+    await converse(proxy, upstream, "aider", ["Done.", ANSWERS[0], "Done."], plain=(2,))
+    upstream.will(reply(think("a")), reply(call()))
+    await post(proxy.url, request("Hi"), NAMED)
+    cli("purge", "--state-dir", proxy.state_dir, "--conversation", "order-1")
+    with closing(sqlite3.connect(proxy.state_dir / "turns.db")) as db:
+        assert db.execute("SELECT value FROM records").fetchall() == []
