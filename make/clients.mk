@@ -1,4 +1,5 @@
-# test-clients  real SDKs, frameworks and Claude Code against a scripted upstream. Needs Node.js 20+.
+# test-clients  real SDKs, frameworks and Claude Code against a scripted upstream. Needs Node.js 20+,
+#               and for aider a Python before 3.13.
 # test-llama    a small real model behind llama.cpp. Needs llama-server or micromamba on PATH.
 # test-live     a short conversation with Anthropic's API. Needs ANTHROPIC_API_KEY, and is billed.
 #
@@ -8,12 +9,12 @@ CLIENTS := .venv-clients
 CLIENT_PINS := tests/clients/constraints.txt
 CLIENT_UV := $(CLIENTS)/uv/bin/uv
 CLIENT_NODE := tests/clients/node_modules/.ready
-CLIENT_ENVS := $(patsubst %,$(CLIENTS)/%/.ready,anthropic langchain pydantic-ai litellm)
+CLIENT_ENVS := $(patsubst %,$(CLIENTS)/%/.ready,anthropic langchain pydantic-ai litellm aider)
 
 packages.anthropic := anthropic
 packages.langchain := langchain langchain-anthropic
 packages.pydantic-ai := 'pydantic-ai-slim[anthropic]'
-packages.litellm := litellm
+packages.litellm := litellm smolagents
 packages.gguf := gguf huggingface-hub safetensors
 
 SMALL_MODEL := $(CLIENTS)/SmolLM2-135M-Instruct.gguf
@@ -25,7 +26,7 @@ LIVE_UPSTREAM ?= https://api.anthropic.com
 install-clients: $(CLIENT_ENVS) $(CLIENT_NODE)
 
 test-clients: $(READY) install-clients
-	$(BIN)/pytest tests/clients/check_libraries.py tests/clients/check_claude_code.py $(ARGS)
+	$(BIN)/pytest $(wildcard tests/clients/check_*.py) $(ARGS)
 
 test-llama: $(READY) $(SMALL_MODEL) $(LLAMA_SERVER)
 	LLAMA_SERVER='$(LLAMA_SERVER)' LLAMA_MODEL='$(SMALL_MODEL)' \
@@ -42,6 +43,12 @@ $(CLIENT_UV): $(CLIENT_PINS)
 $(CLIENTS)/%/.ready: $(CLIENT_UV)
 	$(CLIENT_UV) venv --quiet --clear --python $(CLIENTS)/uv/bin/python $(@D)
 	$(CLIENT_UV) pip install --quiet --python $(@D) --constraint $(CLIENT_PINS) $(packages.$*)
+	touch $@
+
+# aider pins every package that it needs, to older versions than the other clients have.
+$(CLIENTS)/aider/.ready: $(CLIENT_UV)
+	$(CLIENT_UV) venv --quiet --clear --python $(CLIENTS)/uv/bin/python $(@D)
+	$(CLIENT_UV) pip install --quiet --python $(@D) $(shell grep ^aider-chat== $(CLIENT_PINS))
 	touch $@
 
 $(CLIENT_NODE): tests/clients/package.json
