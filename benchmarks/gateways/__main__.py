@@ -25,7 +25,7 @@ from benchmarks.gateways.workloads import TIMED
 #: No round ends later than this, unless it is the first. The run fails at the limit.
 ROUNDS_END_SECONDS = 280
 LIMIT_SECONDS = 330
-QUICK_CONTESTANTS = ["bare", "orjson", "off", "on"]
+QUICK_CONTESTANTS = ["tuned", "tuned-orjson", "off", "on"]
 QUICK_WORKLOADS = ["small", "stream", "agent", "think"]
 
 

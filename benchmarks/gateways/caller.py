@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 
 from benchmarks.gateways.checks import Failed, Reply, check_history, check_reply
-from benchmarks.gateways.contestants import KEY, LABELS, Running
+from benchmarks.gateways.contestants import HIDING, KEY, LABELS, Running
 from benchmarks.gateways.workloads import Call, Workload
 
 #: What `anthropic` 2.25 sends with `messages.create`.
@@ -45,12 +45,12 @@ class Caller:
         self.checked = 0
 
     def calls(self, workload: Workload) -> list[Call]:
-        return workload.hiding if self.name == "on" else workload.plain
+        return workload.hiding if self.name in HIDING else workload.plain
 
     async def prepare(self, workload: Workload) -> None:
         """Give the upstream its scripts, and play the earlier turns to a proxy that stores."""
         await self.control("/scripts", msgspec.msgpack.encode(workload.scripts))
-        for call in workload.earlier if self.name == "on" else ():
+        for call in workload.earlier if self.name in HIDING else ():
             await self.send(call, serial=0)
         self.check()
 
@@ -87,7 +87,7 @@ class Caller:
         replies, self._unchecked = self._unchecked, []
         with self._blamed():
             for call, reply in set(replies):
-                check_reply(call, reply, exact=self.name not in ("on", "litellm"))
+                check_reply(call, reply, exact=self.name not in (*HIDING, "litellm"))
         self.checked += len(replies)
 
     async def control(self, path: str, body: bytes = b"") -> bytes:

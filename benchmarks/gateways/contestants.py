@@ -25,14 +25,25 @@ LITELLM = ROOT / ".venv-bench/bin/litellm"
 LABELS = {
     "direct": "direct",
     "nginx": "nginx",
-    "bare": "bare relay",
-    "orjson": "orjson relay",
-    "tuned": "tuned relay",
-    "tuned-orjson": "tuned orjson relay",
+    "tuned": "relay",
+    "tuned-orjson": "parsing relay",
     "litellm": "LiteLLM",
     "off": "think-proxy off",
     "on": "think-proxy on",
+    "cache": "on, with cache",
+    "content": "on, with log_content",
+    "traces": "on, with traces",
 }
+#: think-proxy's flags, for each way that it is run.
+_FLAGS = {
+    "off": ["--think", "off"],
+    "on": [],
+    "cache": ["--cache"],
+    "content": ["--log-content"],
+    "traces": [],
+}
+#: The contestants that hide rounds, and so have a store to fill.
+HIDING = ("on", "cache", "content", "traces")
 
 _START_SECONDS = 90
 #: LiteLLM is to fetch nothing and report nothing, and logs as its advice for production has it.
@@ -98,12 +109,11 @@ def _command(name: str, port: int, upstream: str, folder: Path) -> list[object]:
     match name:
         case "upstream":
             return _module("benchmarks.gateways.upstream", port)
-        case "bare" | "orjson" | "tuned" | "tuned-orjson":
-            flags = ["--parse"] * ("orjson" in name) + ["--tuned"] * ("tuned" in name)
+        case "tuned" | "tuned-orjson":
+            flags = ["--parse"] if name == "tuned-orjson" else []
             return _module("benchmarks.gateways.relay", port, upstream, *flags)
-        case "off" | "on":
-            flags = ["--think", "off"] if name == "off" else []
-            flags += ["--upstream", upstream, "--state-dir", str(folder / "state")]
+        case _ if name in _FLAGS:
+            flags = [*_FLAGS[name], "--upstream", upstream, "--state-dir", str(folder / "state")]
             report = os.environ.get("BENCH_PHASES") if name == "on" else None
             program = (
                 ("benchmarks.gateways.phases", Path(report).absolute()) if report else ("proxy",)
@@ -135,6 +145,10 @@ async def started(name: str, upstream: str, scratch: Path) -> AsyncIterator[Runn
     (folder := scratch / name).mkdir(exist_ok=True)
     environment = {"PATH": os.defpath, "HOME": str(folder), "LANG": "C.UTF-8"}
     environment |= _LITELLM_ENVIRONMENT if name == "litellm" else {"PYTHONPATH": str(ROOT)}
+    if name == "traces":
+        # The upstream stands in for a collector. Small batches are sent while the clock runs.
+        environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = upstream
+        environment["OTEL_BSP_MAX_EXPORT_BATCH_SIZE"] = "32"
     # Bound but not listening, this keeps the port from anyone but our own child.
     with socket.socket() as reserved, (folder / "output").open("w+b") as output:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -14,7 +14,7 @@ from time import perf_counter
 from benchmarks.gateways import kernel
 from benchmarks.gateways.caller import Caller, calling
 from benchmarks.gateways.checks import Failed
-from benchmarks.gateways.contestants import LABELS, started
+from benchmarks.gateways.contestants import HIDING, LABELS, started
 from benchmarks.gateways.figures import Figures, Slice
 from benchmarks.gateways.workloads import TIMED, Call, Workload, workload
 
@@ -60,8 +60,7 @@ class Bench:
         async with AsyncExitStack() as stack:
             callers = [await stack.enter_async_context(self._fresh(name)) for name in self.names]
             entries = {
-                load: [each for each in callers if (load, each.name) != ("long", "litellm")]
-                for load in chosen
+                load: [each for each in callers if _takes_part(each.name, load)] for load in chosen
             }
             for load in chosen:
                 for caller in entries[load]:
@@ -115,7 +114,8 @@ class Bench:
                         await caller.verify(workload(load))
 
     def _without(self, *names: str) -> list[str]:
-        return [name for name in self.names if name not in names]
+        """The optional features are measured for time and CPU only."""
+        return [name for name in self.names if name not in (*names, *HIDING[1:])]
 
     def _workload(self, name: str) -> Workload:
         self.figures.request_bytes[name] = workload(name).hiding[0].size
@@ -131,6 +131,12 @@ class Bench:
             yield caller
             caller.check()
             self.figures.checked += caller.checked
+
+
+def _takes_part(name: str, load: str) -> bool:
+    if name in HIDING[1:]:
+        return load in ("small", "stream", "agent", "think")
+    return (load, name) != ("long", "litellm")
 
 
 async def _slice(caller: Caller, load: Workload, width: int, seconds: float) -> Slice:

@@ -1,17 +1,16 @@
-"""The floor: `python -m benchmarks.gateways.relay PORT UPSTREAM [--parse] [--tuned]`.
+"""The floor: `python -m benchmarks.gateways.relay PORT UPSTREAM [--parse]`.
 
-A plain relay on aiohttp as it comes. With `--parse` it also parses and re-serialises requests.
-With `--tuned` it has what the proxy does for speed around aiohttp: uvloop, the low-level server,
-smaller buffers, and one write for a body that has already arrived.
+A relay that has what the proxy does for speed around aiohttp: uvloop, the low-level server, smaller
+buffers, and one write for a body that has already arrived. With `--parse` it also parses and
+re-serialises requests.
 """
 
 import asyncio
 import sys
 from collections.abc import Callable, Mapping
-from importlib import import_module
-from typing import Any
 
 import aiohttp
+import uvloop
 from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
@@ -26,17 +25,14 @@ def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in HOP_BY_HOP])
 
 
-async def serve(
-    port: int, upstream: str, rewrite: Callable[[bytes], bytes] | None, tuned: bool
-) -> None:
-    buffers: dict[str, Any] = {"read_bufsize": 1 << 16} if tuned else {}
+async def serve(port: int, upstream: str, rewrite: Callable[[bytes], bytes] | None) -> None:
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         auto_decompress=False,
-        **buffers,
+        read_bufsize=1 << 16,
     )
 
     async def send(request: web.BaseRequest) -> aiohttp.ClientResponse:
@@ -46,7 +42,7 @@ async def serve(
             body = rewrite(await content.read())
             headers["Content-Length"] = str(len(body))
         else:
-            body = content.read_nowait() if tuned and content.is_eof() else content
+            body = content.read_nowait() if content.is_eof() else content
         url = URL(upstream + request.raw_path, encoded=True)
         return await session.request(
             request.method, url, headers=headers, data=body, allow_redirects=False
@@ -55,7 +51,7 @@ async def serve(
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         async with await send(request) as reply:
             headers, content = end_to_end(reply.headers), reply.content
-            if tuned and content.is_eof():
+            if content.is_eof():
                 return web.Response(
                     status=reply.status, headers=headers, body=content.read_nowait()
                 )
@@ -66,29 +62,25 @@ async def serve(
             await response.write_eof()
             return response
 
-    options = {
-        "handler_cancellation": True,
-        "auto_decompress": False,
-        "access_log": None,
-        **buffers,
-    }
-    app = web.Application()
-    app.router.add_route("*", "/{path:.*}", handle)
-    runner = (
-        web.ServerRunner(web.Server(handle, **options)) if tuned else web.AppRunner(app, **options)
+    server = web.Server(
+        handle,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        read_bufsize=1 << 16,
     )
+    runner = web.ServerRunner(server)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
     await asyncio.Event().wait()
 
 
 def round_trip() -> Callable[[bytes], bytes]:
-    import orjson  # here, so that it is no part of the bare relay's memory and start-up
+    import orjson  # here, so that it is no part of the plain relay's memory and start-up
 
     return lambda body: orjson.dumps(orjson.loads(body))
 
 
 if __name__ == "__main__":
-    tuned, rewrite = "--tuned" in sys.argv, round_trip() if "--parse" in sys.argv else None
-    run = import_module("uvloop").run if tuned else asyncio.run
-    run(serve(int(sys.argv[1]), sys.argv[2], rewrite, tuned))
+    rewrite = round_trip() if "--parse" in sys.argv else None
+    uvloop.run(serve(int(sys.argv[1]), sys.argv[2], rewrite))

@@ -15,6 +15,7 @@ _ABOUT = {
     "stream": "A request of {} and a reply of 300 events, written back to back.",
     "paced": "A request of {} and a reply of 300 events, at least 0.5 ms apart.",
     "agent": "A history of {} in 100 turns. With think-proxy on, 33 hidden rounds are restored.",
+    "foreign": "A history of {} like the agent's, none of which came through the proxy.",
     "long": "The agent's history ten times as long: {}.",
     "think": "A request of {} and a streamed turn with two hidden rounds. The other contestants "
     "hide nothing, so they get the three calls of an app that runs the tool itself, and these "
@@ -34,8 +35,7 @@ def report(figures: Figures, setting: str) -> str:
         "judged with 1 caller."
     )
     head = ("", "target", "measured", f"{figures.size.callers} callers", "result")
-    parts += [_table(head, targets.rows(figures)), "### The same limits against the tuned relays"]
-    return "\n\n".join([*parts, _table(head, targets.stricter_rows(figures))])
+    return "\n\n".join([*parts, _table(head, targets.rows(figures))])
 
 
 def _timed(figures: Figures, load: str) -> str:

@@ -5,19 +5,17 @@ from statistics import median
 
 from benchmarks.gateways.contestants import LABELS
 from benchmarks.gateways.figures import Figures, Key, Slice
-from benchmarks.gateways.workloads import TIMED
 
 #: What is compared, the target, the measure, the measure under load, and the verdict.
 Row = tuple[str, str, str, str, str]
 
 _AT_MOST = [
-    *[("off", load, "bare", 1.2) for load in TIMED],
-    ("on", "small", "bare", 1.5),
-    ("on", "stream", "bare", 1.5),
-    ("on", "paced", "bare", 1.5),
-    ("on", "agent", "orjson", 1.5),
+    ("on", "small", "tuned", 1.5),
+    ("on", "stream", "tuned", 1.1),
+    ("on", "agent", "tuned-orjson", 1.5),
+    ("on", "foreign", "tuned-orjson", 1.5),
 ]
-_AGAINST_LITELLM = {"small": 25, "stream": 12, "agent": 12}
+_AGAINST_LITELLM = {"small": 30, "stream": 20, "agent": 12}
 
 
 def rows(figures: Figures) -> Iterator[Row]:
@@ -34,8 +32,8 @@ def rows(figures: Figures) -> Iterator[Row]:
     ]
     yield _ratio("latency, on: long ÷ agent", _paired(*times), 12)
     for what, table in (("idle memory", figures.idle_bytes), ("start-up", figures.start_seconds)):
-        ratios = _paired(table.get("on", []), table.get("bare", []))
-        yield _ratio(f"{what}: on ÷ bare relay", ratios, 2)
+        ratios = _paired(table.get("on", []), table.get("tuned", []))
+        yield _ratio(f"{what}: on ÷ relay", ratios, 2)
     for load in ("held-small", "held-agent"):
         what = f"an open stream beyond one copy of its request, on: {load.removeprefix('held-')}"
         held = figures.stream_bytes.get((load, "on"))
@@ -46,14 +44,6 @@ def rows(figures: Figures) -> Iterator[Row]:
             stalls = figures.stall_seconds.get((load, name))
             what = f"longest stall, {name}: 30 MB {load.removeprefix('huge-')}"
             yield _amount(what, max(stalls) * 1000 if stalls else None, 100, "ms")
-
-
-def stricter_rows(figures: Figures) -> Iterator[Row]:
-    """The same limits against relays that share the proxy's tuning: the cost of its own code."""
-    for name, load, floor, limit in _AT_MOST:
-        tuned = "tuned" if floor == "bare" else "tuned-orjson"
-        what = f"CPU, {load}: {name} ÷ {LABELS[tuned]}"
-        yield _cpu(figures, what, (load, name), (load, tuned), limit)
 
 
 def _paired(above: list[float], below: list[float]) -> list[float]:

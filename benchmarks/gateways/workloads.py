@@ -14,7 +14,7 @@ from tests.support.replies import encode, events, frame, new_id, text
 
 MODEL = "claude-sonnet-4-5"
 #: Measured in rounds, for time and CPU.
-TIMED = ("small", "stream", "paced", "agent", "long", "think")
+TIMED = ("small", "stream", "paced", "agent", "foreign", "long", "think")
 TICK = frame(
     {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " on"}}
 )
@@ -72,6 +72,9 @@ def workload(name: str) -> Workload:
             return _think(rng)
         case "agent":
             return _agent(name, 100, Script([]))
+        case "foreign":
+            known = _agent(name, 100, Script([]))
+            return Workload(known.scripts, known.plain, known.plain)
         case "held-agent":
             return _agent(name, 100, Script([], stream=True, hold=True))
         case "long":

@@ -13,9 +13,10 @@ from tests.support.proxies import ROOT, clean_environment
 
 
 def test_a_tiny_run_completes_with_every_reply_checked():
-    flags = ["--size", "tiny", "--workloads", "small,stream,agent,think,start,open"]
+    flags = ["--size", "tiny", "--workloads", "small,stream,agent,foreign,think,start,open"]
+    names = "tuned,tuned-orjson,on"
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.gateways", *flags, "--contestants", "bare,orjson,on"],
+        [sys.executable, "-m", "benchmarks.gateways", *flags, "--contestants", names],
         cwd=ROOT,
         env=clean_environment(),
         capture_output=True,
@@ -24,7 +25,7 @@ def test_a_tiny_run_completes_with_every_reply_checked():
     )
     assert done.returncode == 0, done.stderr
     assert re.search(r"All [1-9][\d,]+ replies were checked", done.stdout)
-    for target in ("CPU, agent: on ÷ orjson", "idle memory", "an open stream"):
+    for target in ("CPU, agent: on ÷ parsing", "CPU, foreign", "idle memory", "an open stream"):
         assert re.search(rf"\| {target}.*\| (met|\*\*missed\*\*) \|", done.stdout)
 
 
