@@ -65,7 +65,7 @@ def report(results: dict[str, Bills]) -> None:
 def main() -> int:
     parser = ArgumentParser(prog="python -m benchmarks.bill", description=__doc__)
     add = parser.add_argument
-    add("--tau", metavar="FILE", type=Path, help="a τ-bench result file (default: made-up talks)")
+    add("--tau", metavar="FILE", type=Path, help="a τ-bench result file (default: made-up ones)")
     add("--limit", metavar="N", type=int, help="replay only N conversations")
     add("--cold", action="store_true", help="let the cache expire between conversations")
     args = parser.parse_args()
@@ -82,7 +82,11 @@ def main() -> int:
             flush=True,
         )
         replay = Replay(conversations, args.cold)
-        report({name: asyncio.run(measure(replay, app)) for name, app in APPS.items()})
+        results = {}
+        for name, app in APPS.items():
+            print(f"Replaying the app with {name}…", file=sys.stderr)
+            results[name] = asyncio.run(measure(replay, app))
+        report(results)
     except (UserError, Failed) as error:
         print(f"bench-bill: {error}", file=sys.stderr)
         return 1

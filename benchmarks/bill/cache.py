@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from math import ceil
 
+import orjson
+
 from benchmarks.bill.conversation import Json
 
 MAX_MARKERS = 4
@@ -81,7 +83,7 @@ def _prefixes(request: Json) -> list[_Prefix]:
         if marker and marker.get("ttl", "5m") != "5m":
             raise BadRequest("only the five-minute cache is simulated")
         text = _text(block)
-        digest.update(f"{place}\n{text}\n".encode(errors="surrogatepass"))
+        digest.update(f"{place}\n{text}\n".encode())
         tokens += _tokens(text)
         prefixes.append(_Prefix(digest.digest(), tokens, bool(marker)))
     return prefixes
@@ -106,7 +108,10 @@ def _as_blocks(content: str | list[Json]) -> list[Json]:
 def _text(block: Json) -> str:
     """The order of a block's own keys does not matter, but the order inside a tool's input does."""
     fields = {key: block[key] for key in sorted(block) if key != "cache_control"}
-    return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return orjson.dumps(fields).decode()
+    except TypeError:  # orjson is much quicker, but takes no lone surrogates or huge integers.
+        return json.dumps(fields, separators=(",", ":"))
 
 
 def _tokens(text: str) -> int:
