@@ -12,6 +12,7 @@ def test_the_native_form_may_stand_in_the_body():
     in_front = parse("a", '+++\nnative = "Check."\n+++\nThink.')
     assert parse("a", "Think.\n\n+++ native +++\nCheck.\n") == in_front
     assert parse("a", "+++\n+++\nThink.\n +++Native+++ \n\nCheck.") == in_front
+    assert parse("a", "Think.\n+++\xa0native\xa0+++\nCheck.") == in_front
 
 
 @pytest.mark.parametrize(

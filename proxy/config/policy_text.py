@@ -27,7 +27,8 @@ NATIVE_LINE = "+++ native +++"
 
 _KEYS = ("summary", "description", "native", "check_before")
 _FRONT = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*$", re.DOTALL | re.MULTILINE)
-_NATIVE = re.compile(r"^[ \t]*\+\+\+[ \t]*native[ \t]*\+\+\+[ \t]*$", re.I | re.MULTILINE)
+_SPACES = r"[^\S\n]*"  # of any kind: text that was pasted may hold no-break spaces
+_NATIVE = re.compile(rf"(?im)^{_SPACES}\+\+\+{_SPACES}native{_SPACES}\+\+\+{_SPACES}$")
 _COMMENT_START = re.compile(r"<!--\s*unsent:", re.I)
 _GLOB = re.compile(r"[^\s,]+")
 

@@ -54,8 +54,8 @@ class Author:
             with self._client.messages.stream(
                 model=self.model,
                 max_tokens=max_tokens,
-                system=system or anthropic.omit,
-                messages=[{"role": "user", "content": prompt}],
+                system=_encodable(system) or anthropic.omit,
+                messages=[{"role": "user", "content": _encodable(prompt)}],
             ) as stream:
                 for _ in stream:
                     message = stream.current_message_snapshot
@@ -106,5 +106,9 @@ def _answer(message: Message | None) -> Answer:
         return Answer()
     text = "".join(block.text for block in message.content if block.type == "text")
     usage = message.usage.to_dict(exclude_none=True, warnings=False) if message.usage else {}
-    # A lone surrogate could not be written to a file.
-    return Answer(text.encode("utf-8", "replace").decode(), usage)
+    return Answer(_encodable(text), usage)
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which can be neither sent nor saved as UTF-8."""
+    return text.encode("utf-8", "replace").decode()

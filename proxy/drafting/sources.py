@@ -37,8 +37,7 @@ def read_sources(rules_file: Path, tools_file: Path | None) -> Sources:
         tools = _tools(tools_file, listed.get("tools") if isinstance(listed, dict) else listed)
         if not tools:
             raise UserError(f"{tools_file}: it lists no tools. Add them, or leave out --tools.")
-    # JSON can spell a lone surrogate, which can't be sent as UTF-8.
-    return Sources(rules.encode("utf-8", "replace").decode(), tools)
+    return Sources(rules, tools)
 
 
 def _read(file: Path) -> str:

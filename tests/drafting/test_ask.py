@@ -111,3 +111,9 @@ async def test_an_upstream_that_is_down_is_named():
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(NoAnswer, match=f"{url} failed: .*refused"):
             await ask(url)
+
+
+async def test_half_a_surrogate_pair_stops_neither_the_question_nor_the_answer(upstream):
+    upstream.will(reply("b\ud83d"))
+    answer = await asyncio.to_thread(author(upstream.url).ask, "a\ud83d")
+    assert (upstream.seen[0]["messages"][0]["content"], answer.text) == ("a?", "b?")
