@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 
 import anthropic
 
+from proxy.config.clouds import ANTHROPIC, cloud_of
 from proxy.config.schema import is_loopback
 from proxy.core.policy.routes import Route
 from proxy.errors import UserError
-
-_CLOUD_HOST = re.compile(r"\.(amazonaws\.com(\.cn)?|api\.aws|googleapis\.com|azure\.(com|us))\.?$")
 
 
 class NoKey(UserError):
@@ -38,12 +37,12 @@ def connect(route: Route) -> anthropic.Anthropic:
 
 
 def _refuse_clouds(route: Route) -> None:
-    host = urlsplit(route.upstream).hostname or ""
-    if route.platform not in ("", "anthropic") or route.auth == "aws" or _CLOUD_HOST.search(host):
+    cloud = cloud_of(route)
+    if cloud and cloud is not ANTHROPIC:
         raise UserError(
-            f"route {route.name} goes to a cloud's service ({host}), and asking a model there for "
-            "a policy is not supported. Add a route for this model whose upstream is Anthropic's "
-            "API or another Messages server."
+            f"route {route.name} goes to {cloud.title}, and asking a model there for a policy is "
+            "not supported. Add a route for this model whose upstream is Anthropic's API or "
+            "another Messages server."
         )
 
 
