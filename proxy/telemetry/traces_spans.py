@@ -1,6 +1,7 @@
 """A turn as spans, named by OpenTelemetry's GenAI conventions. This file needs no SDK.
 
-Tokens stand only on the rounds, because trace viewers add up the spans of a trace.
+Tokens stand only on the rounds, because trace viewers add up the spans of a trace. Words also
+go in `input.value` and `output.value`, which is where Phoenix looks for what to display.
 """
 
 import re
@@ -61,6 +62,8 @@ def turn_span(event: TurnEvent, with_words: bool) -> Span:
         attributes["user.id"] = content.user_id
         attributes["gen_ai.input.messages"] = _json(_messages(content.input))
         attributes["gen_ai.output.messages"] = _json([reply])
+        attributes["input.value"] = _plain(content.input)
+        attributes["output.value"] = _plain(content.output)
     problem = None
     if error:  # an upstream's message may repeat what was said
         problem = error.message if with_words else f"{error.status} {error.type}"
@@ -124,6 +127,7 @@ def _thought_span(thought: ThoughtEvent, moment: float, text: str | None) -> Spa
         "gen_ai.tool.name": tool,
         "gen_ai.tool.type": "function",
         "gen_ai.tool.call.arguments": None if text is None else _json({"thought": text}),
+        "input.value": text,
         "think_proxy.round": thought.round,
         "think_proxy.thought.source": thought.source,
         "think_proxy.thought.truncated": thought.truncated,
@@ -152,6 +156,10 @@ def _part(part: Json) -> Json:
     if kind != "text":
         text = f"[{kind}: {part['name']}]" if "name" in part else f"[{kind}]"
     return {"type": "text", "content": text}
+
+
+def _plain(parts: list[Json]) -> str:
+    return "\n\n".join(": ".join(filter(None, map(part.get, ("name", "text")))) for part in parts)
 
 
 def _json(value: object) -> str:
