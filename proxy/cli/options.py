@@ -67,24 +67,19 @@ def _given(args: Namespace) -> dict[str, Any]:
 
 def client_environment(base_url: str, route: Route | None = None) -> dict[str, str]:
     """This process's variables, for a command that is to reach `route` on the proxy directly."""
+    if route and route.proxy_key_env == _COMMAND_KEY:
+        # In the URL it suits every client. boto3 refuses to send a bearer token over plain HTTP.
+        base_url += f"/proxy-key/{os.environ[_COMMAND_KEY]}"
     environment = {**os.environ, "ANTHROPIC_BASE_URL": base_url}
     for cloud in _clouds_behind(route) if route else ():
         environment |= dict.fromkeys(cloud.url_variables, base_url)
         if cloud is clouds.FOUNDRY:  # its client refuses a resource beside a base URL
             environment.pop("ANTHROPIC_FOUNDRY_RESOURCE", None)
-    if route and route.auth == "aws":
-        names = ["ANTHROPIC_API_KEY", *(cloud.key_variable for cloud in _clouds_behind(route))]
-        environment |= dict.fromkeys(names, _first_proxy_key(route))
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
         bypass = environment.get("no_proxy") or environment.get("NO_PROXY")
         bypass = ",".join(filter(None, [bypass, urlsplit(base_url).hostname]))
         environment |= {"no_proxy": bypass, "NO_PROXY": bypass}
     return environment
-
-
-def _first_proxy_key(route: Route) -> str:
-    """Empty if its variable is not set, which the proxy reports when it starts."""
-    return os.environ.get(route.proxy_key_env, "").strip(", \n").partition(",")[0].strip()
 
 
 def bypass_warnings(route: Route) -> list[str]:

@@ -23,9 +23,8 @@ class Cloud:
     switch: str = ""
     #: What stands before `/v1/messages` on its hosts.
     prefix: str = ""
-    #: For a service of AWS: its name in a signature, and where its clients look for a key.
+    #: For a service of AWS: its name in a signature.
     aws_service: str = ""
-    key_variable: str = ""
 
 
 _AWS = r"(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?(?:amazonaws\.com(?:\.cn)?|api\.aws)"
@@ -40,7 +39,6 @@ BEDROCK = Cloud(
     switch="CLAUDE_CODE_USE_BEDROCK",
     prefix="/anthropic",
     aws_service="bedrock",
-    key_variable="AWS_BEARER_TOKEN_BEDROCK",
 )
 MANTLE = Cloud(
     "bedrock-mantle",
@@ -51,7 +49,6 @@ MANTLE = Cloud(
     switch="CLAUDE_CODE_USE_MANTLE",
     prefix="/anthropic",
     aws_service="bedrock-mantle",
-    key_variable="AWS_BEARER_TOKEN_BEDROCK",
 )
 ANTHROPIC_AWS = Cloud(
     "anthropic-aws",
@@ -61,7 +58,6 @@ ANTHROPIC_AWS = Cloud(
     url_variables=("ANTHROPIC_AWS_BASE_URL",),
     switch="CLAUDE_CODE_USE_ANTHROPIC_AWS",
     aws_service="aws-external-anthropic",
-    key_variable="ANTHROPIC_AWS_API_KEY",
 )
 VERTEX = Cloud(
     "vertex",

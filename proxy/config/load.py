@@ -71,7 +71,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         routes[name] = replace(default, name=name, **own)
     for name, route in routes.items():
         if route.auth == "aws" and flags.get("command_key_env"):
-            route = _for_one_command(route, flags["command_key_env"], environ)
+            route = _for_one_command(route, flags["command_key_env"])
         routes[name] = check_route(route, file)
     model_table = tuple(
         (glob, replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'"{glob}".')))
@@ -87,11 +87,8 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
     return config
 
 
-def _for_one_command(route: Route, key_env: str, environ: Mapping[str, str]) -> Route:
-    """Have a route take the command's key, unless it has keys of its own at hand."""
-    if environ.get(route.proxy_key_env, "").strip(", \n"):
-        return route
-    # The key is new each time, and a later command must still find this one's hidden rounds.
+def _for_one_command(route: Route, key_env: str) -> Route:
+    """The key is new each time, and a later command must still find this one's hidden rounds."""
     owner = "route" if route.owner == "credential" else route.owner
     return replace(route, proxy_key_env=key_env, owner=owner)
 

@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import traceback
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -38,12 +39,10 @@ class Proxy:
             return web.Response(
                 status=200 if ready else 503, text="ok\n" if ready else "stopping\n"
             )
-        route_name = request.headers.get("x-think-route")
-        if path.startswith("/r/"):
-            in_path, _, rest = path.removeprefix("/r/").partition("/")
-            route_name = in_path if route_name is None else route_name
-            path = "/" + rest
-        exchange = self._open(request, path, query)
+        path, in_path = _take("/r/", path)
+        route_name = request.headers.get("x-think-route", in_path)
+        path, key = _take("/proxy-key/", path)
+        exchange = self._open(request, path, query, unquote(key or ""))
         try:
             if failure := await self._serve(exchange, route_name):
                 exchange.journal.end(failure)
@@ -55,10 +54,10 @@ class Proxy:
             self.traffic.leave(exchange)
         return exchange.response or web.Response(status=499)
 
-    def _open(self, request: web.BaseRequest, path: str, query: str) -> Exchange:
+    def _open(self, request: web.BaseRequest, path: str, query: str, key: str) -> Exchange:
         headers, config = request.headers, self.services.settings.refresh()
         endpoint = platforms.endpoint_for(request.method, path)
-        given = credentials.presented(headers)
+        given = credentials.presented(headers, key)
         journal = Journal(
             self.services.listeners, config, given + credentials.signature_secrets(headers)
         )
@@ -120,3 +119,11 @@ class Proxy:
             raise ApiError(508, message, retry=False)
         if request.method == "CONNECT" or not path.startswith("/") or _CLIMBS.search(path):
             raise ApiError(400, "the path must start with / and hold no `..`.")
+
+
+def _take(marker: str, path: str) -> tuple[str, str | None]:
+    """Take a leading marker and its value, such as `/r/NAME`, off a path. Returns both parts."""
+    if not path.startswith(marker):
+        return path, None
+    value, _, rest = path.removeprefix(marker).partition("/")
+    return "/" + rest, value

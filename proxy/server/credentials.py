@@ -20,17 +20,17 @@ HEADERS = (
 _ACCESS_KEY_ID = re.compile(r"Credential=([^/]*)")
 
 
-def presented(headers: Mapping[str, str]) -> list[str]:
+def presented(headers: Mapping[str, str], in_path: str = "") -> list[str]:
     """The caller's credentials. The same key in any of the headers is one credential."""
-    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip()} - {""}
+    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip(), in_path}
     token = headers.get("Authorization", "").strip()
     if token[:7].lower() == "bearer ":
         token = token[7:].strip()
     elif is_signed(headers):
-        # A signature differs on every request, so its access key id stands for it. A client that
-        # can only sign gives its proxy key that way.
+        # A signature differs on every request. Its access key id stands for it, if nothing else
+        # does, and a client that can only sign may give its proxy key that way.
         found = _ACCESS_KEY_ID.search(token)
-        token = found[1] if found and not keys else ""
+        token = found[1] if found and not any(keys) else ""
     return sorted({*keys, token} - {""})
 
 
@@ -54,7 +54,7 @@ def has_proxy_key(route: Route, given: list[str]) -> bool:
 def refusal(route: Route, headers: Mapping[str, str]) -> ApiError:
     message = f"route {route.name} needs one of its proxy keys as the API key."
     if is_signed(headers):
-        message += " An AWS client takes it from AWS_BEARER_TOKEN_BEDROCK, and then does not sign."
+        message += " A client that signs can end its base URL in /proxy-key/KEY."
     return ApiError(401, message)
 
 

@@ -61,7 +61,9 @@ class Messages:
             journal.about.conversation,
         )
         storage = Storage(services.store, exchange.credentials, journal, self._hold)
-        upstream = HttpUpstream(exchange, services, call)
+        upstream = HttpUpstream(
+            exchange, services, call, wants_stream=request.get("stream") is True
+        )
         await run_turn(request, options, storage, upstream, HttpCaller(exchange, upstream), journal)
 
     async def _route_by_model(self) -> Route:

@@ -12,15 +12,11 @@ from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
 from proxy.engine.work import compute
 from proxy.platforms.endpoint import StreamDecoder
-from proxy.server import credentials, upstream
+from proxy.server import credentials, labels, upstream
 from proxy.server.call import Call, end_to_end, request_id
 from proxy.server.exchange import Exchange, Headers
 from proxy.server.services import Services
 
-#: A byte order mark and white space, which say nothing about what follows them.
-_BLANK = b"\xef\xbb\xbf \t\r\n"
-#: How a stream can begin: `event:`, `data:`, `id:`, `retry:`, a comment, or an AWS frame's length.
-_STREAM_STARTS = (b"e", b"d", b"i", b"r", b":", b"\x00")
 _SIGNED = (
     "this request has an AWS signature, which cannot survive the changes that the proxy makes. "
     'Set auth = "aws" on the route, so that the proxy signs. Or give the client a Bedrock API key.'
@@ -46,26 +42,30 @@ class HttpResponse:
         #: An error's body as it came, and as the core was given it.
         self.error_body = self.error_as_read = b""
 
-    async def open(self) -> None:
+    async def open(self, wants_stream: bool) -> None:
         """Find out whether the body is a stream. Some servers' labels lie, so its start decides."""
         if self.status >= 300:
             return
-        parts, start = [], b""
+        endpoint = self._exchange.endpoint
+        labelled = endpoint.stream_type in self.headers.get("Content-Type", "").lower()
+        parts, first = [], b""
         try:
-            while not start and (chunk := await self._next_chunk()):
+            while not first and (chunk := await self._next_chunk()):
                 parts.append(chunk)
-                start = chunk.lstrip(_BLANK)[:1]
+                first = labels.first_byte(chunk)
+            self.streams = labels.is_stream(first, labelled=labelled)
+            if self.streams:
+                self._decoder = endpoint.stream_decoder()
+            elif labelled and wants_stream:
+                while chunk := await self._next_chunk():
+                    parts.append(chunk)
+                parts, self.streams = [labels.as_events(b"".join(parts))], True
             self._ahead = b"".join(parts)
         except ApiError as error:
             self._ahead = error
-        endpoint = self._exchange.endpoint
-        labelled = endpoint.stream_type in self.headers.get("Content-Type", "").lower()
-        self.streams = start != b"{" if labelled else start in _STREAM_STARTS
         if self.streams != labelled:
             label = endpoint.stream_type if self.streams else "application/json"
             self.headers["Content-Type"] = label
-        if self.streams:
-            self._decoder = endpoint.stream_decoder()
 
     async def read(self) -> bytes:
         if not (decoder := self._decoder):
@@ -110,7 +110,10 @@ class HttpResponse:
 
 
 class HttpUpstream:
-    def __init__(self, exchange: Exchange, services: Services, call: Call) -> None:
+    def __init__(
+        self, exchange: Exchange, services: Services, call: Call, *, wants_stream: bool
+    ) -> None:
+        self._wants_stream = wants_stream
         self._exchange = exchange
         self._services = services
         self._sent = 0
@@ -133,7 +136,7 @@ class HttpUpstream:
         self.response = HttpResponse(response, exchange, self.call)
         self.rounds.append(self.response.headers)
         try:
-            await self.response.open()
+            await self.response.open(self._wants_stream)
         except BaseException:
             response.close()
             raise
@@ -202,7 +205,10 @@ class HttpCaller:
         if failure.body == response.error_as_read:
             body = response.error_body
         else:
-            _, body = self._exchange.endpoint.write_error(failure)
+            own_headers, body = self._exchange.endpoint.write_error(failure)
+            for name, value in own_headers.items():
+                response.headers.setdefault(name, value)
+            response.headers["Content-Type"] = own_headers["Content-Type"]
         await self._exchange.fail(replace(failure, body=body), response.headers)
 
     def _head(self) -> tuple[int, Headers]:

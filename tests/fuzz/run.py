@@ -18,7 +18,7 @@ from importlib import import_module
 from pathlib import Path
 
 #: Cases at scale 1, which is what CI runs.
-RUNS = {"parser": 10000, "turn": 5000, "restore": 2500}
+RUNS = {"parser": 10000, "frames": 4000, "turn": 5000, "restore": 2500}
 LENGTH = 384
 
 
@@ -71,6 +71,7 @@ def fuzz(name, args):
 
     with atheris.instrument_imports(include=["proxy"]):
         import_module("proxy.engine.run")
+        import_module("proxy.platforms")
     from tests.fuzz.dice import Dice
 
     target, shortest = import_module(f"tests.fuzz.{name}"), {}
