@@ -37,20 +37,25 @@ async def _prepare(request: Request, options: Options, storage: Records) -> Plan
     if survey.mode == "off":
         if not options.label:
             survey.forks = await compute(size, names.forks, survey.history)
-            _name(survey, {}, storage)
+        _name(survey, {}, storage)
         return await compute(size, planning.plan_unchanged, survey)
 
     found, policy = Found(), options.policy
-    stored: Mapping[bytes, bytes] = {}
     if survey.history.echoes:
-        search = Search(survey)
-        if await _look_up(search, storage, size):
-            found = find(survey.history.echoes, search.records, search.notes)
+        found, size = await _find(survey, storage, size)
         policy = await _signed_policy(found, survey.mode, policy, storage)
-        stored, size = search.stored, size + search.size
-    if not options.label:
-        _name(survey, stored, storage)
+    else:
+        _name(survey, {}, storage)
     return await compute(size, planning.plan_turn, survey, found, policy)
+
+
+async def _find(survey: Survey, storage: Records, size: int) -> tuple[Found, int]:
+    """The history's records, and the request's size with them."""
+    search, found = Search(survey), Found()
+    if await _look_up(search, storage, size):
+        found = find(survey.history.echoes, search.records, search.notes)
+    _name(survey, search.stored, storage)
+    return found, size + search.size
 
 
 async def _look_up(search: Search, storage: Records, size: int) -> bool:
@@ -65,6 +70,8 @@ async def _look_up(search: Search, storage: Records, size: int) -> bool:
 
 def _name(survey: Survey, stored: Mapping[bytes, bytes], storage: Records) -> None:
     """Name a conversation that has no label, by the claims in the store and then in memory."""
+    if survey.options.label:
+        return
     opening, forks = survey.history.opening(), survey.forks
     survey.name, claims = names.follow(opening, forks, stored)
     # A count of tokens, which has no `max_tokens`, may be of a message that is never sent.

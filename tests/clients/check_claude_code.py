@@ -139,13 +139,13 @@ async def test_compaction(claude, upstream):
     conversation.check_restored(before + summary, upstream.seen[: len(before)] + side)
     claude.check(before + kept + summary)
 
-    # The kept reply has lost what came before it, so only a signature can still find its rounds.
+    # The kept reply has lost what came before it, so it is found by its signature or its words.
     after = claude.will([THINK], ["Still two."], [THINK], ["Goodbye."])
     assert await claude.say("And now?", "--continue") == "Still two."
     assert await claude.say("Thanks", "--continue") == "Goodbye."
     assert len(upstream.refusals) == claude.mode.signed, upstream.refusals
     assert claude.proxy.notes() == ["thinking_dropped"] * claude.mode.signed
-    rounds = len(kept) if claude.mode.signed and claude.mode.expected == "tool" else 1
+    rounds = len(kept)
     later = []
     for body in upstream.seen[-len(after) :]:
         said = [n for n, message in enumerate(body["messages"]) if message["role"] == "assistant"]

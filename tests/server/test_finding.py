@@ -59,6 +59,23 @@ async def test_a_named_conversation_finds_replies_by_their_words(proxy, upstream
         assert outline(upstream.seen[-1])[3][0].endswith("Calling tools:\n")
 
 
+async def test_replies_that_differ_only_at_their_ends_are_found_with_more_after_them(
+    proxy, upstream
+):
+    answers = [f"Thought: I will look up the next order. <code>lookup({n})" for n in (1, 2, 300)]
+    assert await converse(proxy, upstream, "smolagents", answers) == ["t0", "t1", "t2"]
+
+
+async def test_the_second_of_two_equal_replies_is_not_lost_in_silence(proxy, upstream):
+    chat = Chat(proxy.url, NAMED)
+    for thought in ("a", "b"):
+        upstream.will(reply(think(thought)), reply("Done."))
+        await chat.say("Go")
+    chat.messages[2]["content"] = "Rewritten"
+    await chat.say("More")
+    assert thoughts_in(upstream.seen[-1]) == ["a"] and proxy.notes() == ["rounds_lost"]
+
+
 @pytest.mark.parametrize(
     "other", [{"x-think-conversation": None}, {"x-think-conversation": "2"}, {"x-api-key": "other"}]
 )

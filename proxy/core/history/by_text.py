@@ -5,13 +5,15 @@ conversation leaves a `Pointer` from its words to its key, in two places:
 
 - under all its words, for an echo that is unchanged;
 - under its first words, for an echo that was added to. How many is one of a few fixed lengths,
-  so that a search, which does not know where the reply ended, can try them all.
+  so that a search, which does not know where the reply ended, can try them all. If a reply that
+  begins alike has taken that place, the search tries each ending that is possible.
 
 Words that were said twice point to neither reply. The second writer finds the first one's pointer
 in its place, and leaves a mark under `repeated_key`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from proxy.core.history import records
 from proxy.core.history.keys import digest
@@ -52,6 +54,13 @@ class TextKeys:
             if pointer and self._digest(text[: pointer.length]).hex() == pointer.words:
                 return pointer
         return None
+
+    def more_places(self, text: bytes, stored: Mapping[bytes, bytes]) -> Iterator[bytes]:
+        """For an echo whose first words lead to another reply: all the words it may have had."""
+        for length, next_length in reversed([*pairwise(_HEAD_LENGTHS)]):
+            if length <= len(text) and self._digest(text[:length]) + _HEAD in stored:
+                ends = reversed(range(length, min(next_length, len(text))))
+                yield from (self._digest(text[:end]) + _WHOLE for end in ends)
 
     def _digest(self, text: bytes) -> bytes:
         return digest(self._scope, text)

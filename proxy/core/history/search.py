@@ -10,6 +10,7 @@ Nearly every turn needs the first look-up only. A later one is made only for wha
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from proxy.core.history import by_text, lost, names, records
 from proxy.core.history.arms import Arm
@@ -24,6 +25,8 @@ from proxy.core.wire.blocks import live_calls
 LookUps = Iterator[list[bytes]]
 #: How many of the latest unknown replies are sought by their words. Each takes up to 29 keys.
 _MOST_BY_TEXT = 200
+#: How many more keys may be tried for replies that begin alike.
+_MOST_ENDINGS = 4000
 
 
 class Search:
@@ -92,7 +95,7 @@ class Search:
 
     def _match(self, echo: Echo) -> None:
         for key in echo.keys:
-            if record := self._record(echo, key):
+            if key in self.stored and (record := self._record(echo, key)):
                 self.records[echo.start] = record
                 return
 
@@ -117,10 +120,20 @@ class Search:
         trace = lost.label_key(label)
         yield from self._ask([trace, *(key for keys in places for key in keys)])
 
-        pointed = []
-        for echo, text, keys in zip(unknown, texts, places, strict=True):
-            if pointer := text_keys.pointer(text, keys, stored):
-                pointed.append((echo, pointer))
+        sought = list(zip(unknown, texts, places, strict=True))
+        endings: list[bytes] = []
+        for _, text, keys in reversed(sought):
+            if not text_keys.pointer(text, keys, stored):
+                more = [*islice(text_keys.more_places(text, stored), _MOST_ENDINGS - len(endings))]
+                keys += more
+                endings += more
+        yield from self._ask(endings)
+
+        pointed = [
+            (echo, pointer)
+            for echo, text, keys in sought
+            if (pointer := text_keys.pointer(text, keys, stored))
+        ]
         if len(pointed) < len(unknown):
             self.notes += lost.under_another_owner([trace], stored, self._options)
         yield from self._follow(pointed)
@@ -136,18 +149,16 @@ class Search:
 
     def _follow(self, pointed: list[tuple[Echo, Pointer]]) -> LookUps:
         """Take the record that each pointer leads to, unless it could be another reply's."""
+        # A reply that its chain has found is not also another echo's.
         taken = {echo.keys[-1].hex() for echo in self._history.echoes}
-        pointed = [(echo, pointer) for echo, pointer in pointed if pointer.key not in taken]
-        uses = Counter(pointer.key for _, pointer in pointed)
+        uses = Counter(pointer.key for _, pointer in pointed if pointer.key not in taken)
         keys = [bytes.fromhex(key) for key, count in uses.items() if count == 1]
         yield from self._ask(keys + [by_text.repeated_key(pointer) for _, pointer in pointed])
         for echo, pointer in pointed:
-            echoed_twice = uses[pointer.key] > 1
-            if by_text.repeated_key(pointer) in self.stored or (
-                echoed_twice and pointer.has_rounds
-            ):
+            said_twice = by_text.repeated_key(pointer) in self.stored
+            if said_twice or (uses[pointer.key] > 1 and pointer.has_rounds):
                 self.notes.append(lost.REPEATED_WORDS)
-            elif not echoed_twice:
+            elif uses[pointer.key] == 1:
                 echo.keys = (bytes.fromhex(pointer.key),)
                 self._match(echo)
 
