@@ -61,8 +61,9 @@ class Sqlite:
 
     async def purge(self, doomed: Doomed) -> int:
         count = position = 0
+        last = await _chore(self._reader, _last_position)  # or busy workers would keep it going
         # In batches, since a long read would keep the workers from emptying the write-ahead log.
-        while rows := await _chore(self._reader, partial(_batch_after, position)):
+        while rows := await _chore(self._reader, partial(_batch_between, position, last)):
             position = rows[-1][0]
             if keys := [(key,) for _, key, value, written in rows if doomed(value, written)]:
                 await _chore(self._writer, _change("DELETE FROM records WHERE key = ?", keys))
@@ -122,10 +123,16 @@ def _read(
     return rows
 
 
-def _batch_after(position: int, db: sqlite3.Connection) -> list[tuple[int, bytes, bytes, float]]:
+def _last_position(db: sqlite3.Connection) -> int:
+    return db.execute("SELECT max(rowid) FROM records").fetchone()[0] or 0
+
+
+def _batch_between(
+    position: int, last: int, db: sqlite3.Connection
+) -> list[tuple[int, bytes, bytes, float]]:
     query = """SELECT rowid, key, CAST(value AS BLOB), 0 + written FROM records
-        WHERE rowid > ? ORDER BY rowid LIMIT ?"""
-    return db.execute(query, (position, _BATCH)).fetchall()
+        WHERE rowid > ? AND rowid <= ? ORDER BY rowid LIMIT ?"""
+    return db.execute(query, (position, last, _BATCH)).fetchall()
 
 
 def _change(statement: str, rows: Sequence[tuple[object, ...]]) -> Work[int]:

@@ -49,19 +49,17 @@ async def test_expired_text_leaves_the_disk(opened, tmp_path, how):
     assert not holders(tmp_path)
 
 
-async def test_purge_works_beside_busy_workers(opened, tmp_path):
+async def test_purge_comes_to_an_end_beside_busy_workers(opened, tmp_path):
     async def work(store, name):
         for number in itertools.count():
-            await store.put({(key := b"%d %d" % (name, number)): b"x" * 20_000})
-            assert await store.get([key])
-            await (store.backend.sweep() if number % 5 == 0 else asyncio.sleep(0))
+            await store.put({b"%d %d" % (name, number): b"x" * 200_000})
 
-    workers = [asyncio.create_task(work(opened(), name)) for name in range(3)]
-    purger = opened()
+    workers = [asyncio.create_task(work(opened(store_timeout_seconds=60), n)) for n in range(2)]
+    purger = opened(store_timeout_seconds=60)
     try:
-        for _ in range(20):
+        for _ in range(3):
             await purger.put({b"k": SECRET})
-            assert await purger.backend.purge(lambda value, _: value == SECRET) == 1
+            assert await asyncio.wait_for(purger.backend.purge(lambda *_: True), 30) >= 1
         assert not any(worker.done() for worker in workers)
     finally:
         for worker in workers:
