@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from email.utils import parsedate_to_datetime
 from urllib.request import getproxies, proxy_bypass
 
@@ -14,32 +14,38 @@ from yarl import URL
 from proxy.config.schema import MB
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
+from proxy.server import pool
 from proxy.server.call import Call
 
 #: What a call to the upstream, or reading its reply, can raise.
 ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
-_CONNECT_SECONDS = 30
-#: Many servers close an idle connection at 5 s, which would race with its next use.
-_KEEP_SECONDS = 4
-
 
 class Upstreams:
     def __init__(self) -> None:
         self._ways: dict[tuple[str, str], tuple[str, URL | None, ssl.SSLContext | bool]] = {}
-        # aiohttp's defaults, 100 connections and 300 s in all, break long replies under load.
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_SECONDS),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            read_bufsize=1 << 16,
-        )
+        self._kept = pool.session(keep=True)
+        self._new = pool.session(keep=False)
 
     async def send(
         self, call: Call, body: bytes | AsyncIterator[bytes] | None, *, decompress: bool
     ) -> aiohttp.ClientResponse:
         """The URL begins with the route's upstream whatever the target says. No redirects."""
+        try:
+            return await self._send(self._kept, call, body, decompress)
+        except pool.Stale:
+            # The upstream all but surely never read it. A body that was streamed is gone, though.
+            if not call.repeatable or not isinstance(body, bytes):
+                raise
+        return await self._send(self._new, call, body, decompress)
+
+    def _send(
+        self,
+        session: aiohttp.ClientSession,
+        call: Call,
+        body: bytes | AsyncIterator[bytes] | None,
+        decompress: bool,
+    ) -> Awaitable[aiohttp.ClientResponse]:
         route = call.route
         key = (route.upstream, route.ca_file)
         base, proxy, context = self._ways.get(key) or self._ways.setdefault(key, _way(route))
@@ -47,7 +53,7 @@ class Upstreams:
             call.headers["Content-Length"] = str(len(body))
             if len(body) > MB:
                 body = _in_pieces(body)
-        return await self._session.request(
+        return session.request(
             call.method,
             URL(base + call.target, encoded=True),
             headers=call.headers,
@@ -59,7 +65,8 @@ class Upstreams:
         )
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._kept.close()
+        await self._new.close()
 
 
 def _way(route: Route) -> tuple[str, URL | None, ssl.SSLContext | bool]:
@@ -114,7 +121,7 @@ def to_error(error: BaseException, route: Route) -> ApiError:
             502, f"cannot reach {where} through the proxy in HTTPS_PROXY or HTTP_PROXY."
         )
     if isinstance(error, TimeoutError):
-        return ApiError(504, f"cannot reach {where}: no connection in {_CONNECT_SECONDS} s.")
+        return ApiError(504, f"cannot reach {where}: no connection in {pool.CONNECT_SECONDS} s.")
     if isinstance(error, aiohttp.ClientConnectorError):
         reason = error.os_error.strerror or type(error.os_error).__name__
         return ApiError(502, f"cannot reach {where}: {reason}.")
