@@ -112,10 +112,6 @@ class Journal:
         self.end(failure)
         await self._gate.wait()
 
-    async def delivered(self) -> None:
-        """With `redact`, the listeners hear of an event a moment later. Wait for that."""
-        await self._gate.wait()
-
     def scrub(self, text: str) -> str:
         """The text without the request's credentials."""
         return self._gate.scrub(text)

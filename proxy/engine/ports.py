@@ -1,5 +1,6 @@
 """What the engine needs from whoever runs it. `server.turn_io` provides these over HTTP."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from proxy.core.turn.events import Failed, Finished
@@ -36,6 +37,7 @@ class Caller(Protocol):
     async def send(self, data: bytes) -> None:
         """Send part of a stream. Waits while the caller is behind."""
 
-    async def finish(self, outcome: Finished) -> None: ...
+    async def finish(self, outcome: Finished, before_end: Callable[[], Awaitable[None]]) -> None:
+        """Awaits `before_end` just before the last bytes: a caller cut off earlier is a failure."""
 
     async def fail(self, outcome: Failed) -> None: ...

@@ -46,12 +46,10 @@ async def run_turn(
             rounds.write_down(event)
         journal.summarised(machine.summary(), rounds.has_sent)
 
-    journal.end(None if isinstance(outcome, Finished) else outcome.failure)
-    if journal.config.redact:
-        await journal.delivered()
     if isinstance(outcome, Finished):
-        await caller.finish(outcome)
+        await caller.finish(outcome, journal.end_and_wait)
     else:
+        await journal.end_and_wait(outcome.failure)
         await caller.fail(outcome)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import fcntl
 import sys
 import termios
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 
@@ -73,7 +73,7 @@ class Exchange:
         status: int,
         headers: Headers,
         body: bytes,
-        before_end: Callable[[], None] | None = None,
+        before_end: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """Send a whole reply. `before_end` is called only if the caller takes the bulk of it."""
         if before_end:
@@ -81,9 +81,9 @@ class Exchange:
                 headers["Content-Length"] = str(len(body))
                 await self.begin(status, headers)
                 await self.send(memoryview(body)[:-1])
-                before_end()
+                await before_end()
                 return await self.send(body[-1:], last=True)
-            before_end()
+            await before_end()
         self.response = web.Response(status=status, headers=self._stamped(headers), body=body)
         try:
             await self.response.prepare(self.request)

@@ -1,6 +1,6 @@
 """The engine's ports over HTTP: a turn's upstream, its responses, and its caller."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from time import monotonic
 
@@ -177,11 +177,9 @@ class HttpCaller:
         exchange.pings = not last
         await exchange.send(exchange.endpoint.write_stream(data), last=last)
 
-    async def finish(
-        self, outcome: Finished, before_end: Callable[[], None] = lambda: None
-    ) -> None:
+    async def finish(self, outcome: Finished, before_end: Callable[[], Awaitable[None]]) -> None:
         if outcome.streams:
-            before_end()
+            await before_end()
             await self.send(outcome.data, last=True)
             return
         status, headers = self._head()
