@@ -1,6 +1,7 @@
 """How the log's readers do on a million lines: `python benchmarks/log_scale.py`.
 
-It needs about 700 MB in the temporary directory, and exits with 1 if a target is missed.
+The lines have content. It needs about 1.4 GB in the temporary directory, and exits
+with 1 if a target is missed.
 """
 
 import asyncio
@@ -10,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -25,6 +28,14 @@ LINES = 1_000_000
 RUNS = 5
 FILE_BYTES = 128 << 20
 THOUGHT = "Rule: a basic economy fare is refunded only with insurance. Check the booking. " * 5
+RESULT = '{"flight": "HAT101", "date": "2026-05-20", "cabin": "economy", "price": 174}, ' * 6
+REPLY = "I have your booking, and the fare's rules allow a refund to the card that paid. " * 3
+#: This many conversations go on at once, each for eight turns.
+AT_ONCE = 50
+OFFLINE = [
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 #: Runs the command, then prints its own peak memory. `ru_maxrss` would count the parent's too.
 MEASURED = """
 import sys
@@ -35,22 +46,40 @@ sys.exit(status)
 """
 
 
+def conversation(turn: int) -> int:
+    return turn // (8 * AT_ONCE) * AT_ONCE + turn % AT_ONCE
+
+
+def content(turn: int) -> dict:
+    """A conversation has its code in its first turn only, and "voucher" in its last."""
+    step = turn // AT_ONCE % 8
+    words = {0: f"My booking is RES{conversation(turn):06}.", 7: "Is there a voucher?"}
+    result = {"type": "tool_result", "role": "user", "name": "get_reservation", "text": RESULT}
+    call = {"type": "tool_call", "round": 2, "name": "cancel_reservation", "text": '{"id":"A1"}'}
+    return {
+        "user_id": None,
+        "input": [result, {"type": "text", "role": "user", "text": words.get(step, "Go on.")}],
+        "output": [{"type": "text", "round": 2, "text": REPLY}, call],
+    }
+
+
 def grow(state_dir: Path, turns: range) -> None:
     """Add a thought line and a turn line for each turn, rotating as the proxy does."""
     usage = {"input_tokens": 90, "output_tokens": 200, "cache_read_input_tokens": 4000}
-    thought = {"event": "thought", "round": 1, "source": "tool", "thought": THOUGHT}
+    thought = {"round": 1, "source": "tool", "thought": THOUGHT, "content_follows": True}
     detail = {"request_id": "req_" + "0" * 24, "usage": usage, "stop_reason": "tool_use", "ms": 900}
     turn = {
-        "event": "turn",
         "mode": "tool",
         "policy_version": "0a1b2c3d",
         "rounds": 2,
         "hidden_rounds": 1,
         "thoughts": 1,
-        "usage": usage,
+        "usage": {kind: 2 * tokens for kind, tokens in usage.items()},
         "hidden_usage": usage,
         "round_details": [detail | {"hidden": True}, detail | {"hidden": False}],
+        "tool_results": ["get_reservation"],
         "tool_calls": ["cancel_reservation"],
+        "stop_reason": "tool_use",
         "timings": {"total_ms": 1801, "hidden_ms": 900, "added_ms": 1},
     }
     live, start = state_dir / LIVE, datetime(2026, 1, 1, tzinfo=UTC)
@@ -59,13 +88,20 @@ def grow(state_dir: Path, turns: range) -> None:
             live.rename(state_dir / f"thoughts-20260101T{first:012}.jsonl")
         with live.open("ab") as file:
             for n in range(first, first + 1000):
-                names = {
-                    "conversation": f"trip-{n // 8}",
-                    "route": f"r{n % 3}",
-                    "model": "scripted",
+                common = {
+                    "v": 1,
+                    "ts": start + timedelta(seconds=n),
+                    "id": f"{n:024x}",
+                    "conversation": f"trip-{conversation(n)}",
+                    "route": f"r{conversation(n) % 3}",
+                    "policy": "airline",
+                    "model": "claude-sonnet-4-5",
                 }
-                common = {"v": 1, "ts": start + timedelta(seconds=n), "id": f"{n:024x}", **names}
-                file.writelines(orjson.dumps(line | common) + b"\n" for line in (thought, turn))
+                lines = (
+                    {"event": "thought"} | common | thought,
+                    {"event": "turn"} | common | turn | {"content": content(n)},
+                )
+                file.writelines(orjson.dumps(line) + b"\n" for line in lines)
 
 
 def command(state_dir: Path, *args: str) -> tuple[float, float, bytes]:
@@ -76,7 +112,7 @@ def command(state_dir: Path, *args: str) -> tuple[float, float, bytes]:
         env={},
         capture_output=True,
         check=True,
-        timeout=120,
+        timeout=600,
     )
     return time.perf_counter() - began, int(done.stderr) / 1024, done.stdout
 
@@ -100,46 +136,98 @@ async def tick(times: list[float]) -> None:
         times.append(time.perf_counter() - began)
 
 
-async def viewer(state_dir: Path) -> float:
+async def timed(name: str, work: Callable[[], Awaitable[object]], runs: int = 1) -> float:
+    """The viewer shares this process, so its CPU time and this loop's pauses are the viewer's."""
+    times: list[float] = []
+    pauses = [0.0]
+    ticker, cpu = asyncio.create_task(tick(pauses)), time.process_time()
+    for _ in range(runs):
+        began = time.perf_counter()
+        await work()
+        times.append(time.perf_counter() - began)
+    ticker.cancel()
+    cpu = (time.process_time() - cpu) / runs
+    seconds = report(f"viewer, {name}", times)
+    print(f"    CPU {cpu:.3f} s; the event loop's longest 1 ms sleep {max(pauses) * 1000:.0f} ms")
+    return seconds
+
+
+class Viewer:
+    """Asks what the page asks, and checks the answers."""
+
+    def __init__(self, client: TestClient) -> None:
+        self.client = client
+
+    async def get(self, path: str, **params: str) -> dict:
+        return await (await self.client.get(f"/api/{path}", params=params)).json()
+
+    async def first_page(self) -> None:
+        newest = (await self.get("conversations"))["rows"][0]["name"]
+        assert (await self.get("log", conversation=newest, figures="1"))["records"]
+
+    async def search(self, words: str, expected: list[str]) -> None:
+        page = await self.get("conversations", q=words)
+        rows = page["rows"]
+        while page["more"]:
+            page = await self.get(
+                "conversations", q=words, before=page["cursor"], word=page["word"]
+            )
+            rows += page["rows"]
+        assert [row["name"] for row in rows] == expected
+
+    async def overview(self) -> None:
+        while (answer := await self.get("overview"))["progress"] < 1:
+            pass
+        assert answer["total"]["turns"] == LINES // 2
+        assert answer["total"]["dollars_unknown"] == 0
+
+
+async def viewer(state_dir: Path) -> bool:
+    """Whether the targets are met."""
+    sys.setswitchinterval(0.001)  # as `serve` does
     app = web.Application()
     add_routes(app, state_dir)
     async with TestClient(TestServer(app)) as client:
-        times = []
-        for _ in range(RUNS):
-            began = time.perf_counter()
-            assert (await (await client.get("/api/log")).json())["records"]
-            times.append(time.perf_counter() - began)
-        slowest = report("viewer, first page of data", times)
+        page = Viewer(client)
+        first = [await timed("first page of data", page.first_page, RUNS)]
+        await timed("a search that finds nothing", partial(page.search, "nowhere", []))
+        across = partial(page.search, "voucher RES000007", ["trip-7"])
+        await timed("a search across the turns of an old conversation, first time", across)
+        await timed("that search again", across)
+        before = resident_megabytes()
+        await timed("overview, first load", page.overview)
+        print(f"    memory grew by {resident_megabytes() - before:.0f} MB")
+        again = [await timed("overview's data, later loads", page.overview, RUNS)]
 
-        began, params = time.perf_counter(), {"q": "not in the log"}
-        stalls: list[float] = []
-        ticker = asyncio.create_task(tick(stalls))
-        while (page := await (await client.get("/api/log", params=params)).json())["more"]:
-            params["before"] = page["cursor"]
-        ticker.cancel()
-        print(f"viewer, a search of the whole log: {time.perf_counter() - began:.1f} s")
-        print(f"meanwhile, the event loop's longest 1 ms sleep: {max(stalls) * 1000:.0f} ms")
-
-        if chromium := shutil.which("chromium"):
-            times = await drawn(chromium, str(client.make_url("/")))
-            slowest = max(slowest, report("viewer, first page drawn in Chromium", times))
-    return slowest
+    if chromium := shutil.which("chromium"):
+        app = web.Application()  # A new one, which has read nothing yet.
+        add_routes(app, state_dir)
+        async with TestClient(TestServer(app)) as client:
+            url = str(client.make_url("/"))
+            times = await drawn(chromium, url, ".thought")
+            first.append(report("viewer, first page drawn in Chromium", times))
+            await Viewer(client).overview()
+            times = await drawn(chromium, f"{url}#view=overview", "#charts svg")
+            again.append(report("viewer, overview drawn in Chromium, later loads", times))
+    return max(first) < 0.5 and max(again) < 1
 
 
-async def drawn(chromium: str, url: str) -> list[float]:
-    """Seconds from navigating to the frame after the one that first holds a thought."""
+def resident_megabytes() -> float:
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
+async def drawn(chromium: str, url: str, selector: str) -> list[float]:
+    """Seconds from navigating to the frame after the one that first has a `selector`."""
     from playwright.async_api import async_playwright
 
     watch = """window.drawn = new Promise((done) => {
         const look = () => requestAnimationFrame(
-            document.querySelector(".thought") ? () => done(performance.now()) : look);
+            document.querySelector("SELECTOR") ? () => done(performance.now()) : look);
         look();
-    })"""
+    })""".replace("SELECTOR", selector)
     times = []
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
+        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         for _ in range(RUNS):
             page = await browser.new_page()
             await page.add_init_script(watch)
@@ -161,8 +249,8 @@ def main() -> int:
         runs = [command(state_dir, "tail", "-n", "20") for _ in range(RUNS)]
         assert all(output.count(b"called cancel") == 20 for *_, output in runs)
         tail = report("tail -n 20", [seconds for seconds, *_ in runs])
-        first_page = asyncio.run(viewer(state_dir))
-    return int(max(tail, first_page) >= 0.5 or large > small * 1.1)
+        viewer_is_quick = asyncio.run(viewer(state_dir))
+    return int(tail >= 0.5 or not viewer_is_quick or large > small * 1.1)
 
 
 if __name__ == "__main__":

@@ -21,27 +21,36 @@ from proxy.thoughts.read import Chunk, Log
 #: A slice ends with the chunk in which it passes one of these.
 MAX_CONVERSATIONS = 30
 MAX_SCAN_BYTES = 16 << 20
+MAX_LIVE_BYTES = 1 << 20
+_LOCATE_BYTES = 4 << 20
 _SAMPLE_CHUNKS = 32
 
 
 class Search:
     def __init__(
-        self, log: Log, locator: Locator, query: Query, troubles: Sequence[Trouble]
+        self,
+        log: Log,
+        locator: Locator,
+        query: Query,
+        troubles: Sequence[Trouble],
+        word: str | None,
     ) -> None:
+        """`word` is the one to scan for. Every slice of a search must use that of the first."""
         self._log = log
         self._locator = locator
-        self._words = list(query.words)
+        self._word = word if word in query.words else _rarest(log, query.words)
+        self._words = sorted(dict.fromkeys(query.words), key=lambda each: each != self._word)
         self._scope = replace(query, search="")
         self._troubles = troubles
 
-    def older(self, cursor: str | None, word: str | None) -> dict[str, Any]:
-        """Rows from before the cursor, or the newest. Later slices must be given the same `word`.
+    def older(self, cursor: str | None) -> dict[str, Any]:
+        """Rows from before the cursor, or the newest.
 
         While `more` is true, `cursor` leads further back. `end` is where to ask for newer ones.
         """
         end = self._log.end()
         position = end if cursor is None else cursors.read(cursor)
-        word = word if word in self._words else self._rarest()
+        word = self._word
         query = replace(self._scope, search=word or "")
         names: set[str] = set()
         hits: list[Chunk] = []
@@ -49,13 +58,13 @@ class Search:
         for chunk in query.chunks(self._log, position):
             if more := len(names) >= MAX_CONVERSATIONS or scanned >= MAX_SCAN_BYTES:
                 break
-            if found := self._names_in(chunk, query, () if word else self._troubles):
+            if found := _names_in(chunk, query, () if word else self._troubles):
                 names |= found
                 hits.append(chunk)
             scanned += len(chunk.data)
             position = chunk.start
         places = {"cursor": cursors.write(position), "end": cursors.write(end), "word": word}
-        return {**self._rows(names, hits), "more": more, **places}
+        return {**self._rows(names, hits, is_live=False), "more": more, **places}
 
     def newer(self, cursor: str) -> dict[str, Any]:
         """Rows that have changed since the cursor. Any new line may be what completes a match."""
@@ -64,36 +73,15 @@ class Search:
         hits: list[Chunk] = []
         more = False
         for chunk in self._log.forwards(position):
-            if more := sum(len(each.data) for each in hits) >= MAX_SCAN_BYTES // 16:
+            if more := sum(len(each.data) for each in hits) >= MAX_LIVE_BYTES:
                 break
-            names |= {entry.conversation or "" for *_, entry in chunk.entries()}
+            names |= _names_in(chunk, self._scope, ())
             hits.insert(0, chunk)
             position = chunk.end
-        return {**self._rows(names, hits), "more": more, "cursor": cursors.write(position)}
+        rows = self._rows(names, hits, is_live=True)
+        return {**rows, "more": more, "cursor": cursors.write(position)}
 
-    def _rarest(self) -> str | None:
-        """Judged by the newest part of the log. Of two that are as rare, the longer."""
-        if len(self._words) < 2:
-            return next(iter(self._words), None)
-        sample = [chunk.data.lower() for chunk in islice(self._log.backwards(), _SAMPLE_CHUNKS)]
-
-        def rank(word: str) -> tuple[int, int]:
-            return sum(data.count(needle(word).lower()) for data in sample), -len(word)
-
-        return min(self._words, key=rank)
-
-    @staticmethod
-    def _names_in(chunk: Chunk, query: Query, troubles: Sequence[Trouble]) -> set[str]:
-        if troubles and not any(each.sign.search(chunk.data) for each in troubles):
-            return set()
-        return {
-            entry.conversation or ""
-            for *_, entry in query.entries(chunk)
-            if not troubles
-            or (isinstance(entry, TurnEntry) and any(each.is_in(entry) for each in troubles))
-        }
-
-    def _rows(self, names: set[str], hits: list[Chunk]) -> dict[str, Any]:
+    def _rows(self, names: set[str], hits: list[Chunk], is_live: bool) -> dict[str, Any]:
         """`rough` says that only the hits were read, so the rows are worth asking for again.
 
         That keeps the first page of a long log quick. A search that the hits alone can't settle
@@ -102,7 +90,7 @@ class Search:
         if not names:
             return {"rows": [], "rough": False}
         must_wait = len(self._words) + bool(self._troubles) > 1
-        located = self._locator.advance(math.inf if must_wait else MAX_SCAN_BYTES // 4)
+        located = self._locator.advance(math.inf if must_wait else _LOCATE_BYTES)
         chunks: Iterable[Chunk] = hits
         if located:
             chunks = self._locator.backwards(self._log, self._log.end(), names)
@@ -112,7 +100,8 @@ class Search:
             for entry in entries_of(chunk, wanted):
                 name = entry.conversation or ""
                 rows[name].add(entry)
-                if rows[name].has_enough:
+                # An endless conversation is searched to its start once, not on each new line.
+                if rows[name].is_full and (is_live or rows[name].matches):
                     wanted.discard(name)
             if not wanted:
                 break
@@ -121,3 +110,26 @@ class Search:
             "rows": sorted(shown, key=lambda row: row["ts"], reverse=True),
             "rough": not located,
         }
+
+
+def _rarest(log: Log, words: Sequence[str]) -> str | None:
+    """Judged by the newest part of the log. Of two that are as rare, the longer."""
+    if len(words) < 2:
+        return next(iter(words), None)
+    sample = [chunk.data.lower() for chunk in islice(log.backwards(), _SAMPLE_CHUNKS)]
+
+    def rank(word: str) -> tuple[int, int]:
+        return sum(data.count(needle(word).lower()) for data in sample), -len(word)
+
+    return min(words, key=rank)
+
+
+def _names_in(chunk: Chunk, query: Query, troubles: Sequence[Trouble]) -> set[str]:
+    if troubles and not any(each.sign.search(chunk.data) for each in troubles):
+        return set()
+    return {
+        entry.conversation or ""
+        for *_, entry in query.entries(chunk)
+        if not troubles
+        or (isinstance(entry, TurnEntry) and any(each.is_in(entry) for each in troubles))
+    }

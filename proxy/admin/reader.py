@@ -49,10 +49,11 @@ class Reader:
         if trouble and trouble not in CHOICES:
             raise UserError(f"trouble: use one of {', '.join(CHOICES)}.")
         with Log(self._state_dir) as log:
-            search = Search(log, self._locator, _query(params), CHOICES.get(trouble or "", ()))
+            troubles = CHOICES.get(trouble or "", ())
+            search = Search(log, self._locator, _query(params), troubles, params.get("word"))
             if "after" in params:
                 return search.newer(params["after"])
-            return search.older(params.get("before"), params.get("word"))
+            return search.older(params.get("before"))
 
     def menus(self, _params: Params) -> dict[str, Any]:
         """The page asks until `progress` is 1, and that is what gets the whole log read."""

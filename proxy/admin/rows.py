@@ -17,6 +17,7 @@ class Row:
     """The counts cover the whole conversation. Only lines within `scope` can make it match."""
 
     def __init__(self, scope: Query, words: Sequence[str], troubles: Sequence[Trouble]) -> None:
+        """The excerpt is of the first of `words`, where a line has several."""
         self._scope = scope
         self._words = words
         self._troubles = troubles
@@ -38,12 +39,12 @@ class Row:
         return self._latest is not None and not self._missing and has_trouble
 
     @property
-    def has_enough(self) -> bool:
-        return self._lines > MAX_LINES and self.matches
+    def is_full(self) -> bool:
+        return self._lines > MAX_LINES
 
     def add(self, entry: Entry) -> None:
         self._lines += 1
-        if self._lines <= MAX_LINES:
+        if not self.is_full:
             self._count(entry)
         if not self._scope.matches(entry):
             return
@@ -57,7 +58,7 @@ class Row:
     def shown(self, read_all: bool) -> dict[str, Any]:
         """`turn` is where the conversation should open."""
         assert self._latest
-        whole = read_all and self._lines <= MAX_LINES
+        whole = read_all and not self.is_full
         _, found_in, excerpt = self._best
         return {
             "name": self._latest.conversation or "",
@@ -93,7 +94,7 @@ class Row:
         name = (entry.conversation or "").lower()
         own = [word for word in found if lower.count(word) > name.count(word)]
         if own and len(own) >= self._best[0]:
-            self._best = len(own), entry.id, _around(text, max(own, key=len))
+            self._best = len(own), entry.id, _around(text, own[0])
 
     def _opening(self) -> str:
         for turn in reversed(self._earliest):
@@ -111,5 +112,6 @@ def _marks_of(turn: TurnEntry) -> list[str]:
 def _around(text: str, word: str) -> str:
     """From a little before the word. The first line is the name, so it is tried last."""
     line = next((each for each in text.split("\n")[1:] if word in each.lower()), text)
-    start = max(0, line.lower().find(word) - 40)
+    at = line.lower().find(word)
+    start = 0 if at < 40 else line.find(" ", at - 40, at) + 1 or at - 40
     return ("…" if start else "") + line[start : start + _EXCERPT]

@@ -109,7 +109,7 @@ export class List {
   async #follow(signal, after) {
     for (let behind = false; this.rows.size < this.#wanted + MAX_LIVE_ROWS || this.#isScrolled; ) {
       await pause(behind ? 0 : POLL_MS, signal);
-      const page = await get("conversations", { ...this.filters, after }, { signal });
+      const page = await get("conversations", { ...this.filters, after, word: this.#place.word }, { signal });
       ({ cursor: after, more: behind } = page);
       this.isRough ||= page.rough;
       if (!page.rows.length) continue;

@@ -45,9 +45,7 @@ function rounds({ thoughts, end }, words) {
     ...output.map((each) => [each.round ?? last, each.type === "tool_call" ? 4 : 1, part(each, words, "assistant")]),
   ];
   if (end?.checkpoint) {
-    // After the thought of the second look, so that it stands between that and the call.
-    const round = Math.max(end.checkpoint.round, last);
-    steps.push([round, 3, step("held wide", "Checkpoint", sideBySide(end.checkpoint, words))]);
+    steps.push([end.checkpoint.round, 3, step("held wide", "Checkpoint", sideBySide(end.checkpoint, words))]);
   }
   return steps.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([, , node]) => node);
 }
@@ -56,7 +54,7 @@ function thought({ thought: text, source, truncated }, words) {
   const absent = el("em", "", text === null ? "Not logged" : "Empty");
   return step(
     "thinking wide",
-    source === "native" ? ["Thinking", el("small", "", "native summary")] : "Thought",
+    source === "native" ? ["Thinking", el("small", "", "native")] : "Thought",
     el("div", "thought said", text ? prose(text, words) : absent),
     truncated && badge("warn", "Cut short"),
   );
