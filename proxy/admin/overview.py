@@ -98,8 +98,9 @@ def _side(
     ranked = sorted(members, key=lambda key: (-sum(sums[each].turns for each in members[key]), key))
 
     def top(most: int) -> list[tuple[dict[str, str], list[Group]]]:
-        kept = [(key, members[key]) for key in ranked[:most]]
-        if rest := [group for key in ranked[most:] for group in members[key]]:
+        named = [key for key in ranked if key != (OTHER, "")][:most]
+        kept = [(key, members[key]) for key in named]
+        if rest := [group for key in members.keys() - set(named) for group in members[key]]:
             kept.append(((OTHER, ""), rest))
         return [({"name": name, "version": version}, own) for (name, version), own in kept]
 

@@ -1,26 +1,17 @@
 import asyncio
 import threading
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestClient, TestServer
+from aiohttp.test_utils import TestClient
 
-from proxy.admin import pages, reader, viewer
+from proxy.admin import pages, reader
 from proxy.thoughts.files import LIVE
 from tests.thoughts.sample import append, failure, rotate, thought, turn
 
 Client = TestClient[web.Request, web.Application]
-
-
-@pytest.fixture
-async def client(tmp_path: Path) -> AsyncIterator[Client]:
-    app = web.Application()
-    viewer.add_routes(app, tmp_path)
-    async with TestClient(TestServer(app)) as client:
-        yield client
 
 
 async def get(client: Client, **params: str) -> Any:
