@@ -55,7 +55,7 @@ class DatabaseFile:
             os.close(lock)
 
     def connect(self) -> tuple[sqlite3.Connection, int | None]:
-        """Returns the connection, and the inode that it is to."""
+        """Returns the connection, and the inode of its file."""
         Path(self.path).parent.mkdir(0o700, parents=True, exist_ok=True)
         return self.locked(self._connect)
 
