@@ -52,12 +52,13 @@ class Gate:
         return text
 
     def _is_clean(self, event: Event) -> bool:
-        """Most turns have no credential and nothing to cut. One look at their JSON tells."""
-        if not isinstance(event, TurnEvent) or event.error or event.content:
+        """Most events have no credential and nothing to cut. One look at their JSON tells."""
+        if isinstance(event, FaultEvent) or len(event.about.model or "") > LONGEST_NAME:
             return False
-        summary, model = event.summary, event.about.model or ""
-        if summary.refusal or summary.checkpoint or len(model) > LONGEST_NAME:
-            return False
+        if isinstance(event, TurnEvent):
+            summary = event.summary
+            if event.error or event.content or summary.refusal or summary.checkpoint:
+                return False
         try:
             whole = dumps(event)
         except RecursionError:
