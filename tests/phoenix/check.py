@@ -16,9 +16,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from proxy.telemetry.traces import CAPTURE
 from tests.support.chat import MODEL, post, request
-from tests.support.proxies import clean_environment, served
+from tests.support.proxies import clean_environment, served, until
 from tests.support.replies import reply, think
 
+READY = "Uvicorn running on"
 THOUGHT = "Insured, and the reason is covered. Next: ask for a yes."
 
 
@@ -40,6 +41,7 @@ async def fetch(url, ready, seconds):
 @pytest.fixture
 async def phoenix(tmp_path):
     env = clean_environment(
+        PYTHONUNBUFFERED="1",
         HOME=str(tmp_path),
         PHOENIX_WORKING_DIR=str(tmp_path / "phoenix"),
         PHOENIX_HOST="127.0.0.1",
@@ -52,12 +54,14 @@ async def phoenix(tmp_path):
         AWS_EC2_METADATA_DISABLED="true",
     )
     url, command = f"http://127.0.0.1:{env['PHOENIX_PORT']}", [os.environ["PHOENIX"], "serve"]
+    printed = tmp_path / "phoenix.txt"
     with (
-        (tmp_path / "phoenix.txt").open("w") as output,
+        printed.open("w") as output,
         subprocess.Popen(command, env=env, stdout=output, stderr=output) as server,
     ):
         try:
-            await fetch(f"{url}/healthz", bool, 400)
+            await until(lambda: server.poll() is not None or READY in printed.read_text(), 400)
+            assert server.poll() is None, printed.read_text()
             yield url
         finally:
             server.terminate()
