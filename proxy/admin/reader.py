@@ -11,7 +11,7 @@ from proxy.admin.locate import Locator
 from proxy.admin.overview import overview
 from proxy.admin.pages import page
 from proxy.admin.served import Served
-from proxy.admin.tally import MENUS, Tally
+from proxy.admin.tally import Tally
 from proxy.admin.troubles import CHOICES
 from proxy.errors import UserError
 from proxy.prices import Prices
@@ -23,16 +23,15 @@ from proxy.thoughts.times import parse_moment
 
 Params = Mapping[str, str]
 #: How much one request reads ahead. Each takes about a tenth of a second, so others get a turn.
-LOCATE_BYTES = 64 << 20
-TALLY_BYTES = 12 << 20
+LOCATE_BYTES = 32 << 20
+TALLY_BYTES = 8 << 20
 
 
 class Reader:
     def __init__(self, state_dir: Path, served: Served) -> None:
         self._state_dir = state_dir
         self._served = served
-        self._locator = Locator(state_dir)
-        self._start_sums(self._basis())
+        self._start_over(self._basis())
 
     def log(self, params: Params) -> dict[str, Any]:
         """A slice of lines. With `figures`, also those of each turn in it, by id."""
@@ -56,15 +55,10 @@ class Reader:
             return search.older(params.get("before"))
 
     def menus(self, _params: Params) -> dict[str, Any]:
-        """The page asks until `progress` is 1, and that is what gets the whole log read."""
+        """The page asks again until all is `located`, which is what takes the locator onward."""
         self._check_basis()
         located = self._locator.advance(LOCATE_BYTES)
-        progress = self._tallies.advance(TALLY_BYTES if located else 0)
-        names = {
-            menu: sorted({name for tally in self._tallies for name in tally.names[menu]})
-            for menu in MENUS
-        }
-        return {"names": names, "located": located, "progress": progress}
+        return {"names": self._locator.menus(), "located": located}
 
     def overview(self, params: Params) -> dict[str, Any]:
         query = _query(params)
@@ -77,15 +71,16 @@ class Reader:
         return overview(self._tallies, query, zone % 86400) | {"progress": progress}
 
     def _basis(self) -> tuple[str, Any]:
-        """What the sums rest on, besides the lines. If it changes, they are made again."""
+        """What the kept sums and names rest on. If it changes, the log is read again."""
         return last_purge(self._state_dir), self._served.config().prices
 
     def _check_basis(self) -> None:
-        if (basis := self._basis()) != self._summed_on:
-            self._start_sums(basis)
+        if (basis := self._basis()) != self._kept_for:
+            self._start_over(basis)
 
-    def _start_sums(self, basis: tuple[str, Any]) -> None:
-        self._summed_on = basis
+    def _start_over(self, basis: tuple[str, Any]) -> None:
+        self._kept_for = basis
+        self._locator = Locator(self._state_dir)
         self._prices = Prices(basis[1])
         self._tallies = Digests(self._state_dir, lambda: Tally(self._prices))
 

@@ -11,9 +11,6 @@ from proxy.thoughts.read import Chunk
 #: Seconds that one cell may span. A file with too many cells moves on to the next.
 STEPS = (60, 300, 900, 3600, 86400)
 MAX_CELLS = 2000
-#: Callers choose the model's name, so a file keeps only this many names of each kind.
-MAX_NAMES = 1000
-MENUS = ("route", "policy", "model")
 OTHER = "(other)"
 
 
@@ -35,22 +32,15 @@ class Tally:
         self._prices = prices
         self.step = STEPS[0]
         self.cells: dict[Cell, Figures] = {}
-        self.names: dict[str, set[str]] = {menu: set() for menu in MENUS}
 
     def add(self, chunk: Chunk) -> None:
         new: dict[Cell, list[Figures]] = defaultdict(list)
-        named = set()
-        for *_, entry in chunk.entries():
-            named.add((entry.route, entry.policy, entry.model))
+        for _, _, entry in chunk.entries():
             if isinstance(entry, TurnEntry):
                 names = entry.route, entry.policy, entry.policy_version, entry.model
                 group = Group(*[name or "" for name in names])
                 cell = int(entry.ts.timestamp()) // self.step * self.step, group
                 new[cell].append(figures_of(entry, self._prices))
-        for each in named:
-            for known, name in zip(self.names.values(), each, strict=True):
-                if name and len(known) < MAX_NAMES:
-                    known.add(name)
         self._merge(new)
         while len(self.cells) > MAX_CELLS and self.step < STEPS[-1]:
             self._coarsen()

@@ -1,10 +1,11 @@
 """The overview and the menus, which rest on sums that are kept from one request to the next."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from proxy.admin import reader, tally
+from proxy.admin import locate, reader, tally
 from proxy.admin.reader import Reader
 from proxy.admin.served import Served
 from proxy.config import Config
@@ -79,13 +80,19 @@ def test_each_line_is_summed_once_through_rotation_retention_and_purge(
 
 def test_a_long_log_is_read_in_slices_and_says_so(viewer, tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "TALLY_BYTES", 100_000)
-    append(tmp_path, thought("x", model="oldest"), *filler(50))
+    append(tmp_path, *filler(50))
     rotate(tmp_path)
     append(tmp_path, *filler(100))
     first = viewer.overview({})
     assert 0 < first["progress"] < 1 and 0 < first["total"]["turns"] < 150
-    answers = [viewer.menus({}) for _ in range(5)]
-    assert (answers[-1]["progress"], answers[-1]["names"]["model"]) == (1, ["oldest", "scripted"])
+    *_, last = [viewer.overview({}) for _ in range(5)]
+    assert (last["progress"], last["total"]["turns"]) == (1, 150)
+
+
+def test_menus_have_every_name_however_a_line_is_written(viewer, tmp_path):
+    append(tmp_path, thought("x", model='Zür"ich'), turn(model=None), *filler(50))
+    append(tmp_path, json.dumps(turn(model="sorted"), sort_keys=True).encode() + b"\n")
+    assert viewer.menus({})["names"]["model"] == ['Zür"ich', "scripted", "sorted"]
 
 
 def test_a_price_from_the_config_applies_without_a_restart(tmp_path):
@@ -109,7 +116,7 @@ def test_times_are_filtered_and_days_start_at_the_readers_midnight(viewer, tmp_p
 
 def test_memory_is_bounded_and_no_turn_is_lost(viewer, tmp_path, monkeypatch):
     monkeypatch.setattr(tally, "MAX_CELLS", 20)
-    monkeypatch.setattr(tally, "MAX_NAMES", 30)
+    monkeypatch.setattr(locate, "MAX_NAMES", 30)
     append(tmp_path, *(turn(f"t{n}", ts=at(minutes=n), model=f"m{n}") for n in range(300)))
     answer = viewer.overview({})
     models = answer["sides"]["model"]

@@ -47,11 +47,16 @@ export class Overview {
     const { signal } = (this.#stopped = new AbortController());
     const params = { ...this.#scope, zone: -60 * new Date().getTimezoneOffset() };
     until(signal, async () => {
-      for (;;) {
+      for (let nextDraw = 0; ; ) {
         this.#answer = await get("overview", params, { signal });
         $("figures").ariaBusy = false;
-        this.#draw();
-        await pause(this.#answer.progress < 1 ? 500 : 3000, signal);
+        const isReading = this.#answer.progress < 1;
+        // Each answer takes the proxy further through the log, and not each is worth drawing.
+        if (!isReading || performance.now() > nextDraw) {
+          this.#draw();
+          nextDraw = performance.now() + 500;
+        }
+        await pause(isReading ? 0 : 3000, signal);
       }
     });
   }

@@ -114,10 +114,10 @@ const baseUrl = (url) => url?.replace(/\/\/(0\.0\.0\.0|\[::\])/, `//${location.h
 async function watchMenus() {
   await sleep(400); // The first conversation comes first.
   for (;;) {
-    const { names, located, progress } = await get("menus");
+    const { names, located } = await get("menus");
     showMenus(names);
     if (located && list.isRough && !list.busy) list.refresh();
-    await pause(progress < 1 ? 0 : 1500);
+    await pause(located ? 1500 : 0);
   }
 }
 
