@@ -82,7 +82,9 @@ class Redactor:
 
     async def _helper(self) -> Process:
         while self._idle:
-            if (helper := self._idle.pop()).returncode is None:
+            helper = self._idle.pop()
+            assert helper.stdin
+            if helper.returncode is None and not helper.stdin.is_closing():
                 return helper
         # With -I and -S it reads no settings and no site packages, and starts quickly.
         command = (sys.executable, "-I", "-S", helper_program.__file__)
@@ -92,8 +94,10 @@ class Redactor:
 
 
 async def _stop(helper: Process) -> None:
-    assert helper.stdout
+    assert helper.stdin and helper.stdout
     if not helper.stdout.at_eof():  # else it has ended by itself
         with suppress(ProcessLookupError):
             helper.kill()
-    await helper.communicate(b"")
+    helper.stdin.close()
+    await helper.stdout.read()
+    await helper.wait()

@@ -11,7 +11,7 @@ from proxy.engine import aliases, patterns, redactor
 from proxy.engine.events import Listener
 from proxy.engine.gate import WITHHELD
 from tests.support.chat import Chat, post, request
-from tests.support.proxies import KEY, cli, embedded, until
+from tests.support.proxies import KEY, cli, embedded, served, until
 from tests.support.replies import Raw, call, error, reply, think
 
 EMAIL = r"[\w.+-]+@[\w-]+\.[\w.-]+"
@@ -116,9 +116,16 @@ async def test_an_email_pattern_gets_through_a_long_run_of_hex(start, upstream):
     assert proxy.thoughts() == [f"{digits} [redacted]"]
 
 
-async def test_an_endless_pattern_loses_its_text_and_holds_up_nobody(start, upstream, monkeypatch):
-    monkeypatch.setattr(redactor, "_SECONDS", 0.7)
-    proxy = await start(redacting(ENDLESS))
+@pytest.fixture
+async def endless(upstream, tmp_path):
+    """The real command, because its event loop treats a dead helper's pipes differently."""
+    (config := tmp_path / "config.toml").write_text(redacting(ENDLESS))
+    async with served(upstream.url, tmp_path / "state", "--config", config) as proxy:
+        yield proxy
+
+
+async def test_an_endless_pattern_loses_its_text_and_holds_up_nobody(endless, upstream):
+    proxy = endless
     upstream.will(reply(think("a" * 60)), reply("Hi."))
     upstream.model = lambda _: reply("Hello.")
     slow = asyncio.create_task(post(proxy.url, request("Hi"), {"x-think-conversation": "slow"}))
@@ -128,7 +135,7 @@ async def test_an_endless_pattern_loses_its_text_and_holds_up_nobody(start, upst
     await until(lambda: len(proxy.log("turn")) == 2)
     assert [line["conversation"] for line in proxy.log("turn")] == ["quick", "slow"]
     assert proxy.thoughts() == [WITHHELD] and proxy.notes() == ["redact_failed"]
-    assert "ran too long" in proxy.reports[0]
+    assert "ran too long" in proxy.state_dir.with_name("stderr.txt").read_text()
 
 
 async def test_nothing_is_logged_raw_when_no_helper_starts(start, upstream, monkeypatch):
