@@ -38,11 +38,11 @@ def connect(route: Route) -> anthropic.Anthropic:
 
 def _refuse_clouds(route: Route) -> None:
     cloud = cloud_of(route)
-    if cloud and cloud is not ANTHROPIC:
+    if route.auth == "aws" or cloud not in (None, ANTHROPIC):
         raise UserError(
-            f"route {route.name} goes to {cloud.title}, and asking a model there for a policy is "
-            "not supported. Add a route for this model whose upstream is Anthropic's API or "
-            "another Messages server."
+            f"route {route.name} goes to {cloud.title if cloud else 'AWS'}, and asking a model "
+            "there for a policy is not supported. Add a route for this model whose upstream is "
+            "Anthropic's API or another Messages server."
         )
 
 

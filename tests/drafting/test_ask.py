@@ -76,9 +76,12 @@ def test_a_wrong_or_missing_key_is_found_with_nothing_sent(monkeypatch, url, env
         author(url)
 
 
-def test_a_gateway_to_a_cloud_is_not_given_anthropics_key():
-    with pytest.raises(UserError, match=r"goes to Vertex, .* not supported"):
-        author("http://127.0.0.1:1", platform="vertex")
+@pytest.mark.parametrize(
+    "cloud", [{"platform": "vertex"}, {"auth": "aws", "aws_region": "us-east-1"}]
+)
+def test_a_gateway_to_a_cloud_is_not_given_anthropics_key(cloud):
+    with pytest.raises(UserError, match=r"goes to (Vertex|AWS), .* not supported"):
+        author("http://127.0.0.1:1", **cloud)
 
 
 async def test_a_refusal_is_reported_as_it_is_and_asked_only_once(upstream):
