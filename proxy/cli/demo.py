@@ -47,7 +47,8 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
     upstream, bound = listen("127.0.0.1", 0), listen("127.0.0.1", 0)
     flags = {"upstream": url_of(upstream), "state_dir": state_dir, "admin_port": args.admin_port}
     settings = config.load(flags | {"log_content": True}, environ={})
-    settings = replace(settings, model_table=((MODEL, Model(thinking="adaptive")),))
+    model, prices = Model(thinking="adaptive"), {"input": 3.0, "output": 15.0}
+    settings = replace(settings, model_table=((MODEL, model),), prices=((MODEL, prices),))
     async with AsyncExitStack() as stack:
         listeners = []
         if args.view:
@@ -61,7 +62,9 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
         await _show(url_of(bound), state_dir)
         if args.view:
             stop = process.on_stop(lambda: None)
-            print(f"\nThe viewer has {len(CONVERSATIONS)} conversations, all scripted.", end=" ")
+            print(
+                f"\nThe viewer has {len(CONVERSATIONS)} scripted conversations, at made-up prices."
+            )
             print(f"Open {MISTAKE.label} to see one go wrong.")
             print(f"The viewer is at {url_of(admin)}/ until you press Ctrl-C.", flush=True)
             await stop.wait()
