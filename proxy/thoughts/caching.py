@@ -80,7 +80,8 @@ class CacheReview:
         self._previous: OrderedDict[int, _Previous] = OrderedDict()
 
     def add(self, turn: TurnEntry, charges: list[Charge], sums: CacheSums) -> None:
-        if not charges or not charges[0].tokens.context:
+        # With thinking off, the setting adds no markers.
+        if turn.mode == "off" or not charges or not charges[0].tokens.context:
             return
         ended = turn.ts.timestamp()
         # A hash, because callers choose these names and their length.

@@ -48,7 +48,7 @@ def charges_of(turn: TurnEntry, prices: Prices) -> list[Charge]:
         else:
             last = _charge(turn, prices, round_, usage)
         if not last.tokens.context:  # Every request has some input, so none was reported.
-            if round_.stop_reason is None and turn.error and turn.usage is not None:
+            if round_.stop_reason is None and turn.usage is not None:
                 continue  # It failed before it was billed, or else `usage_incomplete` says so.
             last.price = None
         # These two are given only for the round as a whole.

@@ -73,8 +73,13 @@ def test_nothing_is_saved_across_pauses_or_under_the_minimum():
 
 @pytest.mark.parametrize(
     "turns",
-    [talk(hit, cache="off"), talk(plain, cache="off", model="mine"), [entry(plain(10_000))]],
-    ids=["the app caches", "no price", "one shot"],
+    [
+        talk(hit, cache="off"),
+        talk(plain, cache="off", model="mine"),
+        talk(plain, cache="off", mode="off"),
+        [entry(plain(10_000))],
+    ],
+    ids=["the app caches", "no price", "thinking off", "one shot"],
 )
 def test_no_estimate(turns):
     assert review(turns)["estimated_saving"] is None

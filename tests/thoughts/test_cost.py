@@ -9,6 +9,7 @@ ROUND = usage(100_000, 10_000)  # $0.45
 THINKS = ROUND | {"output_tokens_details": {"thinking_tokens": 8000}}
 FOR_AN_HOUR = {"cache_creation": {"ephemeral_1h_input_tokens": 40_000}}
 ADVISOR = usage(100_000, 0) | {"model": "claude-opus-4-5"}
+RETRIED = [{"usage": {}}, {"usage": ROUND, "stop_reason": "end_turn"}]
 UNREAD = {"usage": None, "hidden_usage": None, "model": None, "mode": "off"}
 
 
@@ -37,6 +38,7 @@ CASES = {
     "cut off": (entry(ROUND, usage_incomplete=True), "$0.45+", "unknown"),
     "rejected": (failed(429, **UNREAD), "$0.00", "$0.00"),
     "rejected in the second round": (failed(429, ROUND), "$0.45", "$0.45"),
+    "rejected, then sent again": (entry(ROUND, round_details=RETRIED), "$0.45", "$0.00"),
     "the caller left a relayed request": (failed(499, **UNREAD), "unknown", "unknown"),
     "damaged details": (entry(ROUND, ROUND, round_details="?"), "$0.90", "$0.45"),
 }
