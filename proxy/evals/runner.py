@@ -26,8 +26,8 @@ from proxy.evals.outcome import Outcome, Result
 from proxy.evals.spending import Spending
 from proxy.prices import Prices
 from proxy.server.listen import listen, url_of
+from proxy.server.services import Services
 from proxy.server.serving import running
-from proxy.server.traffic import Traffic
 from proxy.thoughts.entries import TurnEntry
 from proxy.thoughts.listener import turn_line
 
@@ -89,7 +89,7 @@ class Runner(Listener):
             url = url_of(listener)
             async with running(config, listener, warn, self._listeners) as proxy:
                 count = min(self._terms.parallel, len(queue))
-                workers = (self._work(queue, url, proxy.traffic) for _ in range(count))
+                workers = (self._work(queue, url, proxy.services) for _ in range(count))
                 for error in await asyncio.gather(*workers, return_exceptions=True):
                     if error:
                         raise error
@@ -112,10 +112,10 @@ class Runner(Listener):
         if (budget := self._terms.budget) and self._folder.spent.tokens >= budget:
             self.halt(f"the budget of {budget:,} tokens is spent. Raise --budget to go on.")
 
-    async def _work(self, queue: deque[Job], url: str, traffic: Traffic) -> None:
+    async def _work(self, queue: deque[Job], url: str, services: Services) -> None:
         try:
             while queue and not self.stopped:
-                if result := await self._attempt(queue.popleft(), url, traffic):
+                if result := await self._attempt(queue.popleft(), url, services):
                     self._record(result)
         except BaseException:
             self.halt("an error")
@@ -131,7 +131,7 @@ class Runner(Listener):
                 f"in {self._folder.path / result.output}: {result.reason}"
             )
 
-    async def _attempt(self, job: Job, url: str, traffic: Traffic) -> Result | None:
+    async def _attempt(self, job: Job, url: str, services: Services) -> Result | None:
         key, arm = secrets.token_hex(6), job.arm
         label = f"{' '.join(job.task.split())[:40]} {arm.name} #{job.trial} {key}"
         heard = self._heard[mark(label)] = _Heard()
@@ -163,7 +163,7 @@ class Runner(Listener):
                     # A supervisor's signal may reach the command as well as this process.
                     if self._halt.is_set() and (status is None or status < 0):
                         return None
-                await _settled(traffic, label)
+                await _settled(services, label)
                 kind, reason = outcome.judge(status, turns)
         del self._heard[mark(label)]
         usage = outcome.usage(turns)
@@ -195,9 +195,11 @@ class Runner(Listener):
         return child.returncode
 
 
-async def _settled(traffic: Traffic, label: str) -> None:
+async def _settled(services: Services, label: str) -> None:
     """A turn that the command left open is logged a moment after the command ends."""
+    traffic = services.traffic
     with suppress(TimeoutError):
         async with asyncio.timeout(5):
             while any(each.journal.about.conversation == label for each in traffic.exchanges):
                 await asyncio.sleep(0.01)
+    await services.listeners.caught_up()  # `redact` may still be at work on the last turn
