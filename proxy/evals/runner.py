@@ -52,8 +52,13 @@ class Terms:
 class _Heard:
     """What the proxy has told of one attempt."""
 
-    turns: list[Json] = field(default_factory=list)
+    #: With the time at which each ended, since `redact` can deliver them out of order.
+    lines: list[tuple[float, Json]] = field(default_factory=list)
     cost: Spending = field(default_factory=Spending)
+
+    @property
+    def turns(self) -> list[Json]:
+        return [line for _, line in sorted(self.lines, key=lambda pair: pair[0])]
 
 
 class Runner(Listener):
@@ -103,7 +108,7 @@ class Runner(Listener):
         line = turn_line(event)
         cost = spending.of_turn(spending.entry(TurnEntry, line), self._prices)
         if heard := self._heard.get(mark(line["conversation"] or "")):
-            heard.turns.append(line)
+            heard.lines.append((event.began + event.total_ms / 1000, line))
             heard.cost += cost
         self._folder.spend(cost)
         self._check_budget()
@@ -135,7 +140,6 @@ class Runner(Listener):
         key, arm = secrets.token_hex(6), job.arm
         label = f"{' '.join(job.task.split())[:40]} {arm.name} #{job.trial} {key}"
         heard = self._heard[mark(label)] = _Heard()
-        turns = heard.turns
         self._routes[key] = replace(
             self._routes[DEFAULT],
             name=ROUTE,
@@ -164,8 +168,9 @@ class Runner(Listener):
                     if self._halt.is_set() and (status is None or status < 0):
                         return None
                 await _settled(services, label)
-                kind, reason = outcome.judge(status, turns)
+                kind, reason = outcome.judge(status, heard.turns)
         del self._heard[mark(label)]
+        turns = heard.turns
         usage = outcome.usage(turns)
         return Result(
             task=job.task,

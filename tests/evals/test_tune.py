@@ -9,7 +9,14 @@ from subprocess import PIPE
 import pytest
 
 from proxy.cli import main
+from proxy.config import Config
 from proxy.config.policies import read
+from proxy.core.turn.content import Content
+from proxy.core.turn.summary import Summary
+from proxy.engine.events import About, TurnEvent
+from proxy.evals.folder import opened
+from proxy.evals.outcome import Result
+from proxy.evals.tuning import transcript
 from proxy.evals.tuning.plan import split
 from tests.evals.running import TALKER, ended
 from tests.support.proxies import COMMAND, KEY, ROOT, clean_environment, until
@@ -127,6 +134,20 @@ async def test_refusals_are_reported_and_never_worked_around(tune, upstream, tmp
     [asked] = questions(upstream)
     assert any(task.startswith("bag") for task in SEARCHED) and "Task: bag" not in asked
     assert [path.name for path in (tmp_path / "policies").iterdir()] == ["desk.md"]
+
+
+def test_a_transcript_keeps_its_order_when_turns_are_told_late(tmp_path):
+    names = {"task": "a", "arm": "tool", "conversation": "c", "output": "out.txt"}
+    result = Result(**names, trial=0, success=False, outcome="failure", tokens=1, seconds=1)
+    (tmp_path / "out.txt").touch()
+    with opened(tmp_path) as folder:
+        transcripts = transcript.Transcripts(folder, Config())
+        for began, words in ((2, "second"), (1, "first")):
+            said = Content(None, [{"type": "text", "text": words}], [])
+            times = {"began": began, "total_ms": 1, "hidden_ms": 0, "added_ms": 0}
+            transcripts.turn(TurnEvent(About(words, "c"), Summary(), [], None, [], **times, content=said))
+        transcripts.ended(result)
+        assert "user: first\nuser: second" in transcript.read(folder, result)
 
 
 @pytest.mark.parametrize(

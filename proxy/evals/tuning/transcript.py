@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from proxy.config import Config
 from proxy.engine.aliases import mark
@@ -14,12 +16,23 @@ from proxy.evals.folder import Folder
 from proxy.evals.outcome import Result
 from proxy.evals.spending import entry
 from proxy.text import printable
-from proxy.thoughts.entries import Content, Entry, Part, ThoughtEntry, TurnEntry
+from proxy.thoughts.entries import Content, Part, ThoughtEntry, TurnEntry
 from proxy.thoughts.listener import thought_line, turn_line
 
 #: In characters: of one message or tool result, of the command's output, and of a whole trial.
 _LONGEST_PART, _LONGEST_OUTPUT, _LONGEST = 2500, 2000, 24_000
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+
+
+@dataclass
+class _Heard:
+    thoughts: list[ThoughtEntry] = field(default_factory=list)
+    #: With the time at which each began, since `redact` can deliver them out of order.
+    turns: list[tuple[float, TurnEntry]] = field(default_factory=list)
+
+    def lines(self) -> Iterator[str]:
+        for _, turn in sorted(self.turns, key=lambda pair: pair[0]):
+            yield from _turn(turn, [each for each in self.thoughts if each.id == turn.id])
 
 
 class Transcripts(Listener):
@@ -28,31 +41,30 @@ class Transcripts(Listener):
     def __init__(self, folder: Folder, config: Config) -> None:
         self._folder = folder
         self._redact = config.redact
-        self._entries: dict[str, list[Entry]] = {}
+        self._heard: defaultdict[str, _Heard] = defaultdict(_Heard)
 
     def thought(self, event: ThoughtEvent) -> None:
-        self._add(entry(ThoughtEntry, thought_line(event)))
+        thought = entry(ThoughtEntry, thought_line(event))
+        self._heard[mark(thought.conversation or "")].thoughts.append(thought)
 
     def turn(self, event: TurnEvent) -> None:
-        self._add(entry(TurnEntry, turn_line(event)))
+        turn = entry(TurnEntry, turn_line(event))
+        self._heard[mark(turn.conversation or "")].turns.append((event.began, turn))
 
     def ended(self, result: Result) -> None:
-        entries = self._entries.pop(mark(result.conversation), [])
+        heard = self._heard.pop(mark(result.conversation), _Heard())
         # Shown a refusal, the proposer might write a policy whose aim is to get past it.
-        refused = any(isinstance(each, TurnEntry) and each.refused for each in entries)
+        refused = any(turn.refused for _, turn in heard.turns)
         if result.success is not False or refused:
             return
         parts = [
             f"Task: {_shorten(self._clean(result.task), _LONGEST_PART)}",
-            _shorten("\n".join(_lines(entries)), _LONGEST),
+            _shorten("\n".join(heard.lines()), _LONGEST),
             f"The trial failed: {result.reason}.",
         ]
         if output := self._clean(self._output(result)).strip()[-_LONGEST_OUTPUT:]:
             parts.append(f"The end of what the test printed:\n{output}")
         self._folder.write(_name(result), printable("\n\n".join(parts)).encode())
-
-    def _add(self, found: Entry) -> None:
-        self._entries.setdefault(mark(found.conversation or ""), []).append(found)
 
     def _output(self, result: Result) -> str:
         """Far more than is shown, so that no secret is cut in two before it is removed."""
@@ -77,16 +89,6 @@ def read(folder: Folder, result: Result) -> str:
 
 def _name(result: Result) -> str:
     return result.output.removesuffix(".txt") + ".transcript.txt"
-
-
-def _lines(entries: Sequence[Entry]) -> Iterator[str]:
-    """The log has a turn's thoughts before its line, but they belong after what it was sent."""
-    thoughts: dict[str, list[ThoughtEntry]] = {}
-    for each in entries:
-        if isinstance(each, ThoughtEntry):
-            thoughts.setdefault(each.id, []).append(each)
-        else:
-            yield from _turn(each, thoughts.pop(each.id, []))
 
 
 def _turn(turn: TurnEntry, thoughts: Sequence[ThoughtEntry]) -> Iterator[str]:
