@@ -145,7 +145,9 @@ def test_a_transcript_keeps_its_order_when_turns_are_told_late(tmp_path):
         for began, words in ((2, "second"), (1, "first")):
             said = Content(None, [{"type": "text", "text": words}], [])
             times = {"began": began, "total_ms": 1, "hidden_ms": 0, "added_ms": 0}
-            transcripts.turn(TurnEvent(About(words, "c"), Summary(), [], None, [], **times, content=said))
+            transcripts.turn(
+                TurnEvent(About(words, "c"), Summary(), [], None, [], **times, content=said)
+            )
         transcripts.ended(result)
         assert "user: first\nuser: second" in transcript.read(folder, result)
 
