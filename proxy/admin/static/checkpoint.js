@@ -27,6 +27,6 @@ export function sideBySide({ outcome, held, then }, words) {
   const [kind, label] = OUTCOMES.get(outcome) ?? ["", "The turn ended first"];
   return [
     badge(kind, label),
-    el("div", "sides", side("Held, and not run", held, then, "del"), side("After a second look", then, held, "ins")),
+    el("div", outcome === "repeated" ? "sides repeated" : "sides", side("Held, and not run", held, then, "del"), side("After a second look", then, held, "ins")),
   ];
 }

@@ -64,10 +64,13 @@ export function time(ts) {
 }
 
 /** What a turn can be marked with: its key in the figures, its colour and its name. */
-export const MARKS = [
+const MARKS = [
   ["error", "bad", "error"],
   ["refusal", "bad", "refusal"],
   ["tool_error", "bad", "failed tool"],
   ["rounds_lost", "warn", "lost round"],
   ["checkpoint", "held", "checkpoint"],
 ];
+
+export const marksIn = (counts) =>
+  MARKS.filter(([key]) => counts[key]).map(([key, kind, noun]) => ({ key, kind, text: count(counts[key], noun) }));

@@ -1,8 +1,9 @@
 // What stands above a conversation: its name, its marks and its totals.
 
+import * as address from "./address.js";
 import { $, el, fill, link, stat } from "./dom.js";
-import { cost, count, joined, nameOf, number, seconds, thinkingCost, thinkingTokens, tokens } from "./format.js";
-import { badges, isMadeUp } from "./row.js";
+import { cost, count, joined, marksIn, nameOf, number, seconds, thinkingCost, thinkingTokens, tokens } from "./format.js";
+import { isMadeUp } from "./row.js";
 
 /** The name of an unnamed conversation that parted from another: that one's, and at which turn. */
 const BRANCH = /^([0-9a-f]{12}(?:-\d+-[0-9a-f]{6})*)-(\d+)-[0-9a-f]{6}$/;
@@ -22,8 +23,13 @@ export function drawHeading(name, turns, feed, words) {
 
   fill($("name"), words.mark(opening || nameOf(name)));
   $("name").href = hrefOf(name);
+  // Each leads to the first turn that has it.
+  const badges = marksIn(sums).map(({ key, kind, text }) => {
+    const turn = ended.find(({ figures }) => figures[key]).first.id;
+    return link(address.changed({ turn }), `badge ${kind}`, text);
+  });
   const known = joined(opening && name, user && `user ${user}`);
-  fill($("marks"), known && el("small", "", words.mark(known)), badges(sums));
+  fill($("marks"), known && el("small", "", words.mark(known)), badges);
   fill(
     $("totals"),
     turns.length > 0 && stat(feed.more ? "Latest turns" : "Turns", number(turns.length), count(thoughts, "thought")),

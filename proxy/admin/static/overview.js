@@ -98,8 +98,8 @@ const choice = (key, name, isChosen) =>
 function cards(total) {
   const finding = (trouble, text) =>
     link(address.changed({ view: null, q: null, conversation: null, turn: null, trouble }), "", text);
-  const troubles = format.MARKS.filter(([key]) => key !== "checkpoint" && total[key]);
-  const failures = troubles.map(([key, , noun], index) => [index > 0 && ", ", finding(key, count(total[key], noun))]);
+  const troubles = format.marksIn(total).filter(({ key }) => key !== "checkpoint");
+  const failures = troubles.map(({ key, text }, index) => [index > 0 && ", ", finding(key, text)]);
   return [
     stat("Turns", number(total.turns), `${percent(total.with_thought / total.turns)} with a thought`),
     stat("Cost", format.cost(total), format.tokens(total, short)),

@@ -1,14 +1,10 @@
 // One conversation in the list.
 
 import { badge, el, fill } from "./dom.js";
-import { MARKS, count, joined, nameOf, number, time } from "./format.js";
+import { count, joined, marksIn, nameOf, number, time } from "./format.js";
 
 /** A name that the proxy or a program made up says less than the user's first words. */
 export const isMadeUp = (name) => /^[0-9a-f][0-9a-f-]{11,}$/i.test(name);
-
-/** A badge for each kind of mark in `counts`. */
-export const badges = (counts) =>
-  MARKS.filter(([key]) => counts[key]).map(([key, kind, noun]) => badge(kind, count(counts[key], noun)));
 
 /** Returns the row's `node` and `link`, which are those of `before` if it is given. */
 export function drawRow(row, words, before) {
@@ -18,7 +14,7 @@ export function drawRow(row, words, before) {
   const text = row.excerpt || (!byOpening && (row.opening || row.thought));
   const counted = (value, noun) => value > 0 && (row.whole ? count(value, noun) : `${number(value)}+ ${noun}s`);
   const sizes = joined(counted(row.turns, "turn"), counted(row.thoughts, "thought"));
-  const marks = badges(row.marks);
+  const marks = marksIn(row.marks).map(({ kind, text }) => badge(kind, text));
   fill(
     link,
     el("span", "line", el("strong", byOpening && !text && "excerpt", words.mark(title)), time(row.ts)),
