@@ -57,8 +57,10 @@ def load(args: Namespace) -> config.Config:
 
 def load_for_command(args: Namespace) -> config.Config:
     """For a private proxy. A route that signs gets a proxy key, made here for the command."""
-    os.environ[_COMMAND_KEY] = secrets.token_hex(24)
-    return config.load(_given(args) | {"command_key_env": _COMMAND_KEY})
+    loaded = config.load(_given(args) | {"command_key_env": _COMMAND_KEY})
+    if any(route.auth == "aws" for route in loaded.routes.values()):
+        os.environ[_COMMAND_KEY] = secrets.token_hex(24)
+    return loaded
 
 
 def _given(args: Namespace) -> dict[str, Any]:
@@ -67,10 +69,11 @@ def _given(args: Namespace) -> dict[str, Any]:
 
 def client_environment(base_url: str, route: Route | None = None) -> dict[str, str]:
     """This process's variables, for a command that is to reach `route` on the proxy directly."""
-    if route and route.proxy_key_env == _COMMAND_KEY:
+    environment = dict(os.environ)
+    if key := environment.pop(_COMMAND_KEY, None):
         # In the URL it suits every client. boto3 refuses to send a bearer token over plain HTTP.
-        base_url += f"/proxy-key/{os.environ[_COMMAND_KEY]}"
-    environment = {**os.environ, "ANTHROPIC_BASE_URL": base_url}
+        base_url += f"/proxy-key/{key}"
+    environment["ANTHROPIC_BASE_URL"] = base_url
     for cloud in _clouds_behind(route) if route else ():
         environment |= dict.fromkeys(cloud.url_variables, base_url)
         if cloud is clouds.FOUNDRY:  # its client refuses a resource beside a base URL

@@ -5,7 +5,6 @@ goes out as the very frame that it came in, so padding and unknown fields surviv
 """
 
 from base64 import b64decode, b64encode
-from collections import deque
 from collections.abc import Callable
 
 from proxy.core.wire.codec import Json, dumps, loads, loads_or_none
@@ -40,8 +39,8 @@ _OPAQUE = b": "
 
 class TurnStreams:
     def __init__(self) -> None:
-        #: The current round's events, each with the frames that it came in.
-        self._frames: dict[bytes, deque[bytes]] = {}
+        #: The current round's events that have yet to go out, each with the frames that it came in.
+        self._frames: dict[bytes, list[bytes]] = {}
         #: Each round's `message_stop`, and the usage that the caller has been told.
         self._stops: list[Json] = []
         self._usage: Json = {}
@@ -54,7 +53,7 @@ class TurnStreams:
         return b"".join(self._frame(event + b"\n\n") for event in events.split(b"\n\n")[:-1])
 
     def _keep(self, event: bytes, data: Json, frame: bytes) -> None:
-        self._frames.setdefault(event, deque()).append(frame)
+        self._frames.setdefault(event, []).append(frame)
         if data.get("type") == "message_stop":
             self._stops.append(data)
 
@@ -64,12 +63,20 @@ class TurnStreams:
         name, _, data = event.removeprefix(b"event: ").rstrip(b"\n").partition(b"\ndata: ")
         if name == b"message_delta" and type(usage := loads(data).get("usage")) is dict:
             self._usage = usage
-        as_it_came = self._frames.get(event)
+        as_it_came = self._take(event)
         if name == b"message_stop" and self._stops and (len(self._stops) > 1 or not as_it_came):
             return _chunk(dumps(self._whole_turns_stop()))
         if as_it_came:
-            return as_it_came.popleft()
+            return as_it_came
         return _exception(loads(data)) if name == b"error" else _chunk(data)
+
+    def _take(self, event: bytes) -> bytes:
+        """The oldest frame that this event came in, if it came in one."""
+        if not (frames := self._frames.get(event)):
+            return b""
+        if len(frames) == 1:
+            del self._frames[event]
+        return frames.pop(0)
 
     def _whole_turns_stop(self) -> Json:
         """The last round's, with counts that agree with the reply's usage, and all rounds' time."""

@@ -4,7 +4,6 @@ import asyncio
 import random
 import re
 import traceback
-from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -17,6 +16,7 @@ from proxy.core.wire.failures import Failure
 from proxy.engine.events import FaultEvent
 from proxy.engine.journal import Journal
 from proxy.server import credentials
+from proxy.server.base_url import SplitPath, split_path
 from proxy.server.call import address
 from proxy.server.exchange import CallerLeft, Exchange
 from proxy.server.messages import Messages
@@ -39,10 +39,9 @@ class Proxy:
             return web.Response(
                 status=200 if ready else 503, text="ok\n" if ready else "stopping\n"
             )
-        path, in_path = _take("/r/", path)
-        route_name = request.headers.get("x-think-route", in_path)
-        path, key = _take("/proxy-key/", path)
-        exchange = self._open(request, path, query, unquote(key or ""))
+        parts = split_path(path)
+        route_name = request.headers.get("x-think-route", parts.route)
+        exchange = self._open(request, parts, query)
         try:
             if failure := await self._serve(exchange, route_name):
                 exchange.journal.end(failure)
@@ -54,13 +53,15 @@ class Proxy:
             self.traffic.leave(exchange)
         return exchange.response or web.Response(status=499)
 
-    def _open(self, request: web.BaseRequest, path: str, query: str, key: str) -> Exchange:
+    def _open(self, request: web.BaseRequest, parts: SplitPath, query: str) -> Exchange:
         headers, config = request.headers, self.services.settings.refresh()
-        endpoint = platforms.endpoint_for(request.method, path)
-        given = credentials.presented(headers, key)
+        endpoint = platforms.endpoint_for(request.method, parts.rest)
+        given = credentials.presented(headers)
         journal = Journal(
             self.services.listeners, config, given + credentials.signature_secrets(headers)
         )
+        if parts.proxy_key:
+            journal.secrets.append(parts.proxy_key)
         if endpoint.purpose != "other" or endpoint.only_relayed:
             journal.about.id = f"turn_{random.getrandbits(80):020x}"
             label = headers.get("x-think-conversation") or headers.get("x-claude-code-session-id")
@@ -71,7 +72,7 @@ class Proxy:
             journal.about.traceparent = headers.get("traceparent")
             journal.about.tracestate = headers.get("tracestate")
             journal.begin_turn()
-        return Exchange(request, path, query, endpoint, given, journal)
+        return Exchange(request, parts.rest, query, endpoint, given, journal)
 
     async def _serve(self, exchange: Exchange, route_name: str | None) -> Failure | None:
         """Returns the failure of the proxy's own that the caller has yet to be told, if any."""
@@ -119,11 +120,3 @@ class Proxy:
             raise ApiError(508, message, retry=False)
         if request.method == "CONNECT" or not path.startswith("/") or _CLIMBS.search(path):
             raise ApiError(400, "the path must start with / and hold no `..`.")
-
-
-def _take(marker: str, path: str) -> tuple[str, str | None]:
-    """Take a leading marker and its value, such as `/r/NAME`, off a path. Returns both parts."""
-    if not path.startswith(marker):
-        return path, None
-    value, _, rest = path.removeprefix(marker).partition("/")
-    return "/" + rest, value

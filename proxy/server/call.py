@@ -13,6 +13,7 @@ from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
 from proxy.platforms.aws_signing import AwsSigner
 from proxy.server import credentials
+from proxy.server.base_url import split_path
 from proxy.server.exchange import Exchange, Headers
 
 _HOP_BY_HOP = frozenset(
@@ -120,7 +121,11 @@ def _use_routes_credential(exchange: Exchange, call: Call, cloud: Cloud | None) 
     request, route = exchange.request, call.route
     for name in credentials.HEADERS:
         call.headers.popall(name, None)
-    if not credentials.has_proxy_key(route, exchange.credentials):
+    in_url = split_path(request.rel_url.raw_path).proxy_key
+    if in_url and credentials.has_proxy_key(route, [in_url]):
+        # It alone says who the caller is. The headers' credentials are dropped, and may change.
+        exchange.credentials = [in_url]
+    elif not credentials.has_proxy_key(route, exchange.credentials):
         # A browser's preflight and a client's probe carry no key. They go on without one.
         if request.method in ("OPTIONS", "HEAD") and not request.body_exists:
             return

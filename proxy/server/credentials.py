@@ -20,9 +20,9 @@ HEADERS = (
 _ACCESS_KEY_ID = re.compile(r"Credential=([^/]*)")
 
 
-def presented(headers: Mapping[str, str], in_path: str = "") -> list[str]:
+def presented(headers: Mapping[str, str]) -> list[str]:
     """The caller's credentials. The same key in any of the headers is one credential."""
-    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip(), in_path}
+    keys = {headers.get("x-api-key", "").strip(), headers.get("api-key", "").strip()}
     token = headers.get("Authorization", "").strip()
     if token[:7].lower() == "bearer ":
         token = token[7:].strip()

@@ -7,7 +7,7 @@ from proxy.core.policy import models, routes
 from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.policy.routes import Route
 from proxy.core.wire import notes
-from proxy.core.wire.codec import WrongShape
+from proxy.core.wire.codec import WrongShape, dumps
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.request import Request
 from proxy.engine.run import run_turn
@@ -61,9 +61,8 @@ class Messages:
             journal.about.conversation,
         )
         storage = Storage(services.store, exchange.credentials, journal, self._hold)
-        upstream = HttpUpstream(
-            exchange, services, call, wants_stream=request.get("stream") is True
-        )
+        wants_stream = dumps(request.fields.get("stream")) == b"true"  # it may be undecoded
+        upstream = HttpUpstream(exchange, services, call, wants_stream=wants_stream)
         await run_turn(request, options, storage, upstream, HttpCaller(exchange, upstream), journal)
 
     async def _route_by_model(self) -> Route:

@@ -7,12 +7,16 @@ from time import monotonic
 from proxy.core.turn.summary import RoundSummary, Summary
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
-from proxy.server import body, upstream
+from proxy.server import body, credentials, upstream
 from proxy.server.call import Call, end_to_end, request_id
 from proxy.server.exchange import CallerLeft, Exchange
 from proxy.server.services import Services
 
 _UPSTREAM_ERROR = b'{"error":{"type":"upstream_error","message":"relayed unread"}}'
+_SIGNATURE_REFUSED = (
+    "route {}: the upstream refused a caller's AWS signature, which names the proxy's host. "
+    'Set auth = "aws", so that the proxy signs.'
+)
 _RELAYED = Summary(rounds=[RoundSummary()])
 
 
@@ -42,6 +46,8 @@ async def relay(exchange: Exchange, services: Services, call: Call) -> tuple[int
         exchange.moved = monotonic()
         status, content = response.status, response.content
         headers = end_to_end(response.headers)
+        if status == 403 and not call.aws_service and credentials.is_signed(call.headers):
+            services.settings.warn_once(_SIGNATURE_REFUSED.format(call.route.name))
         if call.held and status >= 400 and call.method != "HEAD":
             headers.popall("Content-Length", None)
             await exchange.reply(status, headers, call.conceal(await content.read()))

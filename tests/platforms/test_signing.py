@@ -38,9 +38,11 @@ async def test_the_stand_in_tells_a_good_signature_from_one_that_passed_the_prox
     upstream.will(reply("Hello."))
     async with signing_client(bedrock.url) as client:
         await client.messages.create(**HELLO)
-    async with signing_client((await start(url=bedrock.url, think="off")).url) as client:
+    proxy = await start(url=bedrock.url, think="off")
+    async with signing_client(proxy.url) as client:
         with pytest.raises(anthropic.PermissionDeniedError, match="does not match"):
             await client.messages.create(**HELLO)
+    assert 'Set auth = "aws"' in proxy.reports[0]
 
 
 async def test_a_signed_request_that_would_change_gets_the_fix(start, bedrock):
@@ -61,6 +63,19 @@ async def test_the_route_signs_only_for_a_proxy_key(start, bedrock):
     assert not bedrock.received
     await post(proxy.url, None, {"x-api-key": None}, "/", "HEAD")
     assert not {"Authorization", "X-Amz-Security-Token"} & set(bedrock.received[0].headers)
+
+
+async def test_a_key_in_the_url_counts_only_on_a_route_that_takes_it(start, bedrock, upstream):
+    proxy = await start(f"[routes.signs]\n{SIGNING}", url=bedrock.url)
+    upstream.will(reply("Hello."), reply(think("x")), reply("Hello."), reply("Bye."))
+    assert (await invoke(f"{proxy.url}/proxy-key/{TICKET}/r/signs", False)).status == 200
+    assert (await invoke(f"{proxy.url}/r/signs/proxy-key/wrong", False)).status == 401
+    # `run` puts a new key in the URL each time, which must not change other routes' owners.
+    await invoke(f"{proxy.url}/proxy-key/one", False)
+    history = body("Hi", {"role": "assistant", "content": "Hello."}, "More")
+    await invoke(f"{proxy.url}/proxy-key/two", False, history)
+    assert outline(upstream.seen[-1])[1] == ["think: x"]
+    assert TICKET.encode() not in written(proxy)
 
 
 @pytest.mark.parametrize(
