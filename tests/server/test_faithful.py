@@ -92,6 +92,9 @@ async def test_same_requests_across_restarts_and_trimming(seed, tmp_path):
                 for each in (app, reference) if starts else ():
                     del each.turns[: starts[0]]
     assert not behind.refusals and not direct.refusals
+    for ours, theirs in zip(behind.bodies, direct.bodies, strict=True):
+        # The one difference: text that the caller has seen comes off a later round's limit.
+        assert 0 <= theirs.pop("max_tokens") - ours.pop("max_tokens") <= 3 * 7
     assert behind.bodies == direct.bodies
     for ours, theirs in zip(behind.bodies, direct.bodies, strict=True):
         assert _input_keys(ours) == _input_keys(theirs)

@@ -64,7 +64,10 @@ async def test_a_request_keeps_all_that_it_had(proxy, upstream, path):
     assert upstream.received[0].data == path.read_bytes()
     upstream.will(reply(think("x")))
     answer = await post(proxy.url, path.read_bytes(), {"x-think": "tool"})
-    assert answer.message()["content"] == [text("Done.")] and "x-think-note" not in answer.headers
+    assert answer.message()["content"] == [text("Done.")]
+    forced = sent.get("tool_choice", {}).get("type") in ("tool", "none")
+    assert proxy.notes() == (["forced_choice"] if forced else [])
+    assert ("x-think-note" in answer.headers) == forced
     got = upstream.bodies[1]
     assert got.pop("tools")[:-1] == sent.pop("tools", [])
     assert got.pop("system")[:-1] == rules.blocks_of(sent.pop("system", None) or [])
