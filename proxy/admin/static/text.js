@@ -66,7 +66,8 @@ export function folded(text, words, className, whole) {
   const lower = text.toLowerCase();
   const shown = preview.textContent.slice(0, 100).toLowerCase();
   const inside = words.all.filter((word) => lower.includes(word) && !shown.includes(word));
-  const hint = el("span", "hint", count(text.length, "character"), inside.map((word) => [" ", el("mark", "", word)]));
+  const further = inside.map((word, index) => [index ? " " : ", with ", el("mark", "", word)]);
+  const hint = el("span", "hint", count(text.length, "character"), further);
   const node = el("details", "", el("summary", "", preview, hint));
   node.addEventListener("toggle", () => node.append(...[whole()].flat(Infinity)), { once: true });
   return node;

@@ -21,9 +21,10 @@ export class Words {
     return el("span", "", parts.map((part, index) => (index % 2 ? el("mark", "", part) : part)), rest);
   }
 
-  /** Up to `length` characters of `text`, from a little before a word if one is further on. */
+  /** Up to `length` characters of `text`, from a little before the longest word that it has. */
   excerpt(text, length) {
-    const at = this.pattern ? text.search(this.pattern) : 0;
+    const lower = text.toLowerCase();
+    const at = this.all.map((word) => lower.indexOf(word)).find((index) => index >= 0) ?? 0;
     const start = at > 50 ? at - 30 : 0;
     return (start ? "…" : "") + text.slice(start, start + length);
   }
