@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.bill.cache import CHARACTERS_A_TOKEN
 from benchmarks.bill.made_up import made_up
 from benchmarks.bill.replay import App, Bill, Failed, Replay
-from benchmarks.bill.tau import read_tau
+from benchmarks.bill.tau import read_tau, read_tools
 from benchmarks.bill.upstream import MODEL, THOUGHT_CHARACTERS
 from proxy.errors import UserError
 from proxy.text import table
@@ -66,6 +66,7 @@ def main() -> int:
     parser = ArgumentParser(prog="python -m benchmarks.bill", description=__doc__)
     add = parser.add_argument
     add("--tau", metavar="FILE", type=Path, help="a τ-bench result file (default: made-up ones)")
+    add("--tools", metavar="FILE", type=Path, help="the app's tool definitions, as a JSON list")
     add("--limit", metavar="N", type=int, help="replay only N conversations")
     add("--cold", action="store_true", help="let the cache expire between conversations")
     args = parser.parse_args()
@@ -73,6 +74,9 @@ def main() -> int:
         parser.error("--limit must be at least 1")
     try:
         conversations = read_tau(args.tau)[: args.limit] if args.tau else made_up(args.limit or 30)
+        if args.tools:
+            tools = read_tools(args.tools)
+            conversations = [replace(each, tools=tools) for each in conversations]
         turns = sum(1 for conversation in conversations for _ in conversation.turns())
         print(
             f"A simulation of {len(conversations):,} conversations with {turns:,} turns, "

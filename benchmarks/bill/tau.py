@@ -37,6 +37,17 @@ def read_tau(path: Path) -> list[Conversation]:
     return conversations
 
 
+def read_tools(path: Path) -> list[Json]:
+    """A JSON list of tools in the Messages API's format. An app's own `think` is left out."""
+    try:
+        tools = json.loads(text.decode(path.read_bytes()))
+        return [tool for tool in tools if tool["name"] != "think"]
+    except OSError as error:
+        raise UserError(f"{path}: cannot read it: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError):
+        raise UserError(f"{path}: not a JSON list of tools, each with a name.") from None
+
+
 def _conversation(trial: Json) -> Conversation:
     result = Conversation(f"task-{trial['task_id']}-trial-{trial.get('trial', 0)}", "", [], [])
     messages = result.messages

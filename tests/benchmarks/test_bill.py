@@ -8,7 +8,7 @@ from benchmarks.bill.__main__ import APPS, measure
 from benchmarks.bill.cache import BadRequest, PromptCache, count_tokens
 from benchmarks.bill.made_up import made_up
 from benchmarks.bill.replay import Replay
-from benchmarks.bill.tau import read_tau
+from benchmarks.bill.tau import read_tau, read_tools
 from proxy.errors import UserError
 from tests.support.proxies import SHARED, needs_shared
 
@@ -137,6 +137,14 @@ def test_another_kind_of_file_is_named(tmp_path, content):
     (path := tmp_path / "other.json").write_text(content)
     with pytest.raises(UserError, match=r"other\.json: no"):
         read_tau(path)
+
+
+def test_a_tools_file_loses_its_own_think_tool(tmp_path):
+    (path := tmp_path / "tools.json").write_text('[{"name": "think"}, {"name": "book"}]')
+    assert read_tools(path) == [{"name": "book"}]
+    path.write_text('[{"function": {"name": "book"}}]')
+    with pytest.raises(UserError, match="each with a name"):
+        read_tools(path)
 
 
 @needs_shared
