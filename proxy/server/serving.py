@@ -11,6 +11,7 @@ from aiohttp import web
 
 from proxy.config import Config
 from proxy.connections import Server
+from proxy.core.history import records
 from proxy.engine.events import FaultEvent, Listener
 from proxy.engine.listeners import Listeners
 from proxy.server.app import Proxy
@@ -104,6 +105,7 @@ async def _tidy(services: Services, log: LogListener) -> None:
     await asyncio.sleep(random.uniform(5, 15))
     while True:
         log.file.prune()
+        records.forget_decoded()  # or a purged thought would stay in memory
         try:
             await services.store.backend.sweep()
         except StoreError as error:

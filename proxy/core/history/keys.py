@@ -26,6 +26,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
+from proxy.core.history.memo import Memo, fingerprint
 from proxy.core.history.substance import substance, unique_ids, whole_call, words
 from proxy.core.wire.blocks import as_blocks, live_calls, role
 from proxy.core.wire.codec import Json, dumps, skim
@@ -36,6 +37,7 @@ _RANDOM = re.compile(r"[A-Za-z0-9-]{16,}")
 _UNGUESSABLE = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?![A-Za-z]{0,12}[0-9]+$)[A-Za-z0-9]{22,}"
 )
+_LONGEST_IDS = 500  # bytes; a caller chooses them, and the memos must stay small
 _SIGNATURE = 48  # characters; a shorter one may be a placeholder
 #: Claude Code opens its system prompt with this block, which changes from request to request.
 _ATTRIBUTION = "x-anthropic-billing-header:"
@@ -70,13 +72,29 @@ class Echo:
 
     start: int
     stop: int
-    blocks: list[Json]
-    #: The key of its first call, if that has a random id.
+    #: The content of each of those messages, not yet decoded.
+    contents: list[object]
+    #: The key of its first call, if that has a random id, and that id.
     call: bytes | None = None
+    call_id: str = ""
     #: The keys that it may be stored under, the most specific first.
     keys: tuple[bytes, ...] = ()
     #: The chain that leads up to it. An anchor needs none.
     chain: Chain | None = None
+    _blocks: list[Json] | None = None
+
+    @property
+    def blocks(self) -> list[Json]:
+        """Most echoes were seen in an earlier turn and have no record, so nobody asks for these."""
+        if self._blocks is None:
+            self._blocks = [block for content in self.contents for block in as_blocks(content)]
+        return self._blocks
+
+
+#: For an echo, the key and the id of its first call.
+_CALLS: Memo[tuple[bytes | None, str]] = Memo(10_000)
+#: For an echo and the messages that lead to it: the chain before it, its keys, and the chain after.
+_LINKS: Memo[tuple[Chain, tuple[bytes, ...], Chain]] = Memo(5_000)
 
 
 class History:
@@ -114,8 +132,7 @@ class History:
             if echo.call and (seen is None or seen_key(echo.call) in seen):
                 echo.keys, echo.chain, last = (echo.call,), None, echo
             else:
-                echo.chain = self._go_on_from(last).after(messages[since : echo.start])
-                keys, last = _chained_keys(self.owner, echo.chain, echo.blocks)
+                echo.chain, keys, last = self._link_one(self._go_on_from(last), since, echo)
                 echo.keys = (echo.call,) if echo.call else keys
                 if echo.stop == len(messages):  # the coming reply continues this one
                     last = echo.chain
@@ -140,12 +157,25 @@ class History:
             since = earlier.stop
         return chain.after(self._request.messages[since : echo.start])
 
+    def _link_one(
+        self, start: Chain, since: int, echo: Echo
+    ) -> tuple[Chain, tuple[bytes, ...], Chain]:
+        """Take a chain on from `messages[since]`, up to the echo and over it."""
+        messages = self._request.messages
+        key = fingerprint(self.owner, (start, messages[since : echo.stop]))
+        if (known := _LINKS.get(key)) is None:
+            before = start.after(messages[since : echo.start])
+            known = (before, *_chained_keys(self.owner, before, echo.blocks))
+            if len(start.who) + len(start.anchor_id) < _LONGEST_IDS:
+                _LINKS.put(key, known)
+        return known
+
     def _go_on_from(self, last: Echo | Chain | None) -> Chain:
         if not isinstance(last, Echo):
             return last or self._system()
         assert last.call
         self.anchors.append(seen_key(last.call))
-        return Chain(last.call, True, self.who, first_call_id(last.blocks))
+        return Chain(last.call, True, self.who, last.call_id)
 
     def _system(self) -> Chain:
         if self._root is None:
@@ -166,15 +196,21 @@ def _echoes(request: Request, owner: bytes) -> list[Echo]:
     for position, speaker in enumerate(request.roles):
         if speaker != "assistant":
             continue
-        blocks = as_blocks(messages[position].get("content"))
+        content = messages[position].get("content")
         if echoes and echoes[-1].stop == position:
-            echoes[-1].blocks.extend(blocks)
+            echoes[-1].contents.append(content)
             echoes[-1].stop += 1
         else:
-            echoes.append(Echo(position, position + 1, list(blocks)))
+            echoes.append(Echo(position, position + 1, [content]))
     for echo in echoes:
+        key = fingerprint(owner, echo.contents)
+        if (known := _CALLS.get(key)) is None:
+            call = call_key(owner, echo.blocks)  # which also checks the blocks' shape
+            known = (call, first_call_id(echo.blocks) if call else "")
+            if len(known[1]) < _LONGEST_IDS:
+                _CALLS.put(key, known)
         if echo.stop < len(messages):  # or else it is unfinished
-            echo.call = call_key(owner, echo.blocks)
+            echo.call, echo.call_id = known
     return echoes
 
 

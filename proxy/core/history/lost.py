@@ -8,7 +8,7 @@ so all that another owner can learn is that an id or a label, which it has, was 
 from collections.abc import Mapping
 
 from proxy.core.history import records
-from proxy.core.history.keys import Echo, digest, first_call_id
+from proxy.core.history.keys import Echo, digest
 from proxy.core.history.records import Trace
 from proxy.core.history.survey import Options
 from proxy.core.wire import notes
@@ -55,7 +55,7 @@ def keys_of_calls(echoes: list[Echo], stored: Mapping[bytes, bytes]) -> list[byt
     del unknown[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END]
     keys = []
     for n in unknown:
-        call_id = first_call_id(echoes[n].blocks)
+        call_id = echoes[n].call_id
         keys.append(in_call_key(call_id))
         if n + 1 < len(echoes) and not echoes[n + 1].call:
             keys.append(after_call_key(call_id))

@@ -7,6 +7,7 @@ Its first field tells `purge` what it is, even if the rest is sealed or damaged:
 - `policy`: a policy's text, which belongs to no conversation and no owner.
 """
 
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +20,7 @@ from proxy.core.wire.blocks import THINKING, as_blocks, live_calls
 from proxy.core.wire.codec import Json, WrongShape, dumps, loads
 
 VERSION = 1
+_SMALL = 4096  # bytes
 
 
 class Step(Struct):
@@ -153,6 +155,24 @@ def decode(data: bytes, kind: type[Record]) -> Record | None:
     except (ValueError, RecursionError, WrongShape):
         return None
     return record if record.v == VERSION else None
+
+
+def decode_reply(data: bytes) -> ReplyRecord | None:
+    """Every turn of a conversation needs the same records again, so small ones are kept decoded.
+
+    They are shared, and must not be changed. They are found by the bytes that the store has just
+    returned, so one that has been purged is never used again.
+    """
+    return _decode_small(data) if len(data) <= _SMALL else decode(data, ReplyRecord)
+
+
+@lru_cache(maxsize=2048)
+def _decode_small(data: bytes) -> ReplyRecord | None:
+    return decode(data, ReplyRecord)
+
+
+def forget_decoded() -> None:
+    _decode_small.cache_clear()
 
 
 def tag(conversation: str) -> str:

@@ -88,7 +88,9 @@ def _count(restored: Restored, record: ReplyRecord, steps: list[Step]) -> None:
     for step in steps:
         if step.results:
             restored.rounds += 1
-        if step.hidden:
+        if len(step.hidden) == len(step.content):
+            restored.hidden += step.content
+        elif step.hidden:
             restored.hidden += [b for n, b in enumerate(step.content) if n in step.hidden]
     for summary in record.summaries.values():
         restored.hidden.append({"type": "thinking", "thinking": summary})
@@ -157,11 +159,11 @@ def _unblank(block: Json, record: ReplyRecord) -> Json:
 
 def _as_ending(steps: list[Step]) -> list[Step]:
     """The API refuses a request that ends in white space, or in half-answered calls."""
-    last = steps[-1]
+    *earlier, last = steps
     if 0 < len(last.results) < len(live_calls(last.content)):
-        shown = [block for n, block in enumerate(last.content) if n not in last.hidden]
-        last = steps[-1] = Step(shown)
+        last = Step([block for n, block in enumerate(last.content) if n not in last.hidden])
     if not last.results and last.content and (block := last.content[-1])["type"] == "text":
         text = block["text"].rstrip()
-        last.content[-1:] = [{**block, "text": text}] if text else []
-    return steps
+        ending = [{**block, "text": text}] if text else []
+        last = Step(last.content[:-1] + ending, last.hidden)
+    return [*earlier, last]

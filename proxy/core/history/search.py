@@ -102,7 +102,7 @@ class Search:
     def _record(self, echo: Echo, key: bytes) -> ReplyRecord | None:
         if (data := self.stored.get(key)) is None:
             return None
-        record = records.decode(data, ReplyRecord)
+        record = records.decode_reply(data)
         if record is None:
             self.notes.append(notes.BAD_RECORD)
         elif key == echo.call or _may_be_same(unique_ids(echo.blocks), record.unique_ids):
@@ -142,6 +142,7 @@ class Search:
         """Whether it is a finished text reply that its chain says nothing about."""
         return (
             echo.start not in self.records
+            and not echo.call
             and not live_calls(echo.blocks)
             and echo.stop < len(self._survey.request.messages)
             and self._arm.plain_key(echo.keys[-1]) not in self.stored

@@ -14,8 +14,8 @@ from proxy.core.wire.codec import Json
 
 def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[list[Step], bool]:
     """The turn as the model should see it, and whether the caller edited the reply."""
-    if keep_thinking and _take_unchanged(steps, echo):
-        return steps, False
+    if keep_thinking and (unchanged := _with_unchanged(steps, echo)):
+        return unchanged, False
     texts = [block for block in echo if block["type"] == "text"]
     others: dict[str, deque[Json]] = {}
     for block in echo:
@@ -56,20 +56,15 @@ def splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[li
     return fitted, edited or bool(added)
 
 
-def _take_unchanged(steps: list[Step], echo: list[Json]) -> bool:
-    """The usual case, made quick: if the echo is block for block what was shown, put it in."""
-    shown = [
-        (step.content, position)
-        for step in steps
-        if len(step.hidden) < len(step.content)
-        for position in range(len(step.content))
-        if position not in step.hidden
-    ]
-    if [content[position] for content, position in shown] != echo:
-        return False
-    for (content, position), block in zip(shown, echo, strict=True):
-        content[position] = block  # equal, but with the caller's order of keys
-    return True
+def _with_unchanged(steps: list[Step], echo: list[Json]) -> list[Step] | None:
+    """The usual case, made quick: whole rounds were hidden, and the last came back as it was."""
+    *earlier, last = steps
+    if last.hidden or last.content != echo:
+        return None
+    for step in earlier:
+        if len(step.hidden) < len(step.content):
+            return None
+    return [*earlier, Step(echo, [], last.results)]  # equal, but with the caller's order of keys
 
 
 def _split_text(stored: list[Json], echoed: list[Json]) -> list[Json] | None:
