@@ -16,17 +16,21 @@ from proxy.core.wire import sse
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.failures import Failure
 from proxy.engine import prepare
-from tests.fuzz import parser, restore, turn
+from tests.fuzz import frames, parser, restore, turn
 from tests.fuzz.dice import Dice
-from tests.fuzz.run import LENGTH
+from tests.fuzz.run import LENGTH, RUNS
 
-TARGETS = {"parser": parser, "turn": turn, "restore": restore}
+TARGETS = {"parser": parser, "frames": frames, "turn": turn, "restore": restore}
 FOUND = sorted(Path(__file__).with_name("found").glob("*.case"))
 
 
 @pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
 def test_a_case_that_was_found_stays_fixed(path):
     TARGETS[path.name.partition("-")[0]].check(ast.literal_eval(path.read_text("utf-8")))
+
+
+def test_a_case_of_any_target_can_be_kept():
+    assert TARGETS.keys() == RUNS.keys()
 
 
 def after(change):
