@@ -74,15 +74,27 @@ def client_environment(base_url: str, route: Route | None = None) -> dict[str, s
         # In the URL it suits every client. boto3 refuses to send a bearer token over plain HTTP.
         base_url += f"/proxy-key/{key}"
     environment["ANTHROPIC_BASE_URL"] = base_url
-    for cloud in _clouds_behind(route) if route else ():
-        environment |= dict.fromkeys(cloud.url_variables, base_url)
-        if cloud is clouds.FOUNDRY:  # its client refuses a resource beside a base URL
-            environment.pop("ANTHROPIC_FOUNDRY_RESOURCE", None)
+    if route:
+        for cloud in _clouds_behind(route):
+            environment |= dict.fromkeys(cloud.url_variables, base_url + _base_path(cloud, route))
+            if cloud is clouds.FOUNDRY:  # its client refuses a resource beside a base URL
+                environment.pop("ANTHROPIC_FOUNDRY_RESOURCE", None)
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
         bypass = environment.get("no_proxy") or environment.get("NO_PROXY")
         bypass = ",".join(filter(None, [bypass, urlsplit(base_url).hostname]))
         environment |= {"no_proxy": bypass, "NO_PROXY": bypass}
     return environment
+
+
+def _base_path(cloud: Cloud, route: Route) -> str:
+    """Without its prefix, such a cloud's request looks like Anthropic's and could be sent there.
+
+    An upstream with a path of its own, as a gateway's, may not know the prefix.
+    """
+    path = urlsplit(route.upstream).path
+    if cloud in (clouds.MANTLE, clouds.FOUNDRY) and (not path or path.endswith(cloud.prefix)):
+        return cloud.prefix
+    return ""
 
 
 def bypass_warnings(route: Route) -> list[str]:

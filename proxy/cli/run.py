@@ -1,7 +1,7 @@
 """`think-proxy run -- CMD`: a private proxy for one command.
 
-The command keeps the terminal. The proxy runs in a thread and prints nothing, while the main
-thread passes signals on and waits.
+The command keeps the terminal. The proxy runs in a thread and prints nothing until the command has
+ended, while the main thread passes signals on and waits.
 """
 
 import asyncio
@@ -91,12 +91,15 @@ async def _serve(
             url = url_of(bound)
             listeners = await process.start_admin(stack, config, admin, url) if admin else []
             warn = partial(_append, config.state_dir / "run.log")
-            await stack.enter_async_context(running(config, bound, warn, listeners))
+            proxy = await stack.enter_async_context(running(config, bound, warn, listeners))
         except Exception as error:
             started.set_exception(error)
             return
         started.set_result(None)
         await asyncio.wrap_future(finished)
+        # Nobody looks in run.log after a command that seemed to work.
+        for warning in proxy.services.settings.warned:
+            process.say(warning)
 
 
 def _append(path: Path, message: str) -> None:

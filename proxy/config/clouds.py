@@ -25,6 +25,8 @@ class Cloud:
     prefix: str = ""
     #: For a service of AWS: its name in a signature.
     aws_service: str = ""
+    #: Another company runs it, so it takes no key of Anthropic's.
+    third_party: bool = False
 
 
 _AWS = r"(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?(?:amazonaws\.com(?:\.cn)?|api\.aws)"
@@ -39,6 +41,7 @@ BEDROCK = Cloud(
     switch="CLAUDE_CODE_USE_BEDROCK",
     prefix="/anthropic",
     aws_service="bedrock",
+    third_party=True,
 )
 MANTLE = Cloud(
     "bedrock-mantle",
@@ -49,6 +52,7 @@ MANTLE = Cloud(
     switch="CLAUDE_CODE_USE_MANTLE",
     prefix="/anthropic",
     aws_service="bedrock-mantle",
+    third_party=True,
 )
 ANTHROPIC_AWS = Cloud(
     "anthropic-aws",
@@ -66,6 +70,7 @@ VERTEX = Cloud(
     "gcp.vertex_ai",
     url_variables=("ANTHROPIC_VERTEX_BASE_URL",),
     switch="CLAUDE_CODE_USE_VERTEX",
+    third_party=True,
 )
 ANTHROPIC_GOOGLE = Cloud(
     "anthropic-google",
@@ -82,6 +87,7 @@ FOUNDRY = Cloud(
     url_variables=("ANTHROPIC_FOUNDRY_BASE_URL",),
     switch="CLAUDE_CODE_USE_FOUNDRY",
     prefix="/anthropic",
+    third_party=True,
 )
 CLOUDS = {
     cloud.name: cloud

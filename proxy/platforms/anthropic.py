@@ -27,7 +27,7 @@ def match(method: str, path: str) -> Endpoint:
     elif path.startswith("/v1/v1/"):
         path = path.removeprefix("/v1")
     endpoint = Endpoint(path)
-    if prefix == "/anthropic":
+    if path.startswith("/anthropic/"):
         endpoint.clouds = _UNDER_ANTHROPIC
     if method != "POST":
         return endpoint

@@ -14,7 +14,8 @@ from proxy.platforms.bedrock_stream import TurnStreams
 from proxy.platforms.endpoint import Endpoint, Purpose, StreamDecoder
 
 _PATH = re.compile(
-    r"(?:/v1)?/{1,2}((?:model|guardrail)/.+|(?:inference-profiles|foundation-models)(?:/.*)?)"
+    r"(?:/v1)?/{1,2}"
+    r"((?:model|guardrail)/.+|(?:async-invoke|inference-profiles|foundation-models)(?:/.*)?)"
 )
 _MODEL_CALL = re.compile(r"/model/(.+)/((?:invoke|converse|count-tokens)[a-z-]*)")
 #: An id begins with its maker's name and a dot. An ARN need not say whose model it stands for.
@@ -44,6 +45,8 @@ def match(method: str, path: str) -> Endpoint | None:
     if not (found := _PATH.fullmatch(path)):
         return None
     path = "/" + found[1]
+    if (method, path) == ("POST", "/async-invoke"):
+        return _relayed(path, "", "it runs later, where the proxy cannot answer a think call")
     if method != "POST" or not (call := _MODEL_CALL.fullmatch(path)):
         # Gateways have paths under /model/ too, such as /model/info.
         return None if path.startswith("/model/") else Bedrock(path)
@@ -51,13 +54,16 @@ def match(method: str, path: str) -> Endpoint | None:
     is_claude = not _OTHER_MAKER.match(model)
     if verb == "count-tokens":
         return BedrockCount(path, "count", model) if is_claude else Bedrock(path, "other", model)
-    if is_claude and verb in ("invoke", "invoke-with-response-stream"):
+    if not is_claude:
+        return _relayed(path, model, "its model is not Claude")
+    if verb in ("invoke", "invoke-with-response-stream"):
         return Bedrock(path, "messages", model)
+    return _relayed(path, model, "on Bedrock only InvokeModel and Messages get it, not Converse")
+
+
+def _relayed(path: str, model: str, reason: str) -> Endpoint:
     endpoint = Bedrock(path, "other", model)
-    if is_claude:
-        endpoint.only_relayed = "on Bedrock only InvokeModel and Messages get it, not Converse"
-    else:
-        endpoint.only_relayed = "its model is not Claude"
+    endpoint.only_relayed = reason
     return endpoint
 
 

@@ -50,6 +50,10 @@ class Call:
     #: The AWS service that the proxy signs it for, if it does.
     aws_service: str = ""
 
+    @property
+    def signed_by_caller(self) -> bool:
+        return not self.aws_service and credentials.is_signed(self.headers)
+
     def conceal(self, body: bytes) -> bytes:
         """An error may repeat what it was sent. Some JSON writers escape each slash in it."""
         for secret in self.held:
@@ -96,25 +100,36 @@ def upstream_path(path: str, upstream: str, cloud: Cloud | None) -> str:
     """A cloud's `/anthropic` may be in the upstream, the caller's base URL, both or neither."""
     if path.startswith("/anthropic/") and urlsplit(upstream).path.endswith("/anthropic"):
         return path.removeprefix("/anthropic")
-    if cloud and cloud.prefix and path.startswith("/v1/messages") and not urlsplit(upstream).path:
+    # On AWS's hosts, the other paths under /v1 belong to OpenAI's API.
+    start = "/v1/" if cloud is clouds.FOUNDRY else "/v1/messages"
+    if cloud and cloud.prefix and path.startswith(start) and not urlsplit(upstream).path:
         return cloud.prefix + path
     return path
 
 
 def _check_cloud(exchange: Exchange, route: Route, cloud: Cloud) -> None:
     """A request brings its cloud's credential along, which no other service may get."""
-    meant = exchange.endpoint.clouds
-    if meant and cloud not in meant:
-        titles = " or ".join(each.title for each in meant)
-    elif not cloud.aws_service and credentials.is_signed(exchange.request.headers):
-        titles = "AWS"
-    else:
-        return
-    raise ApiError(
-        400,
-        f"this request is for {titles}, but the upstream of route {route.name} is {cloud.title}. "
-        "Set `upstream` to the endpoint that the client would use without the proxy.",
-    )
+    if service := _other_service(exchange, route, cloud):
+        raise ApiError(
+            400,
+            f"this request is for {service}, but the upstream of route {route.name} is "
+            f"{cloud.title}. Set `upstream` to the endpoint that the client would use without "
+            "the proxy.",
+        )
+
+
+def _other_service(exchange: Exchange, route: Route, cloud: Cloud) -> str:
+    """Whom the request is meant for, if its path or its credential shows that it is not `cloud`."""
+    by_path = exchange.endpoint.clouds
+    if by_path and cloud not in by_path:
+        return " or ".join(each.title for each in by_path)
+    if credentials.is_signed(exchange.request.headers):
+        return "" if cloud.aws_service else "AWS"
+    if by_path or route.proxy_key_env:  # the cloud's own client, or a credential that is dropped
+        return ""
+    if cloud.third_party and credentials.are_anthropics(exchange.credentials):
+        return clouds.ANTHROPIC.title
+    return ""
 
 
 def _use_routes_credential(exchange: Exchange, call: Call, cloud: Cloud | None) -> None:

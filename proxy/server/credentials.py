@@ -38,6 +38,11 @@ def is_signed(headers: Mapping[str, str]) -> bool:
     return headers.get("Authorization", "").startswith("AWS4-")
 
 
+def are_anthropics(given: list[str]) -> bool:
+    """Whether there are credentials, and each is a key or a token for Anthropic's own API."""
+    return bool(given) and all(each.startswith("sk-ant-") for each in given)
+
+
 def signature_secrets(headers: Mapping[str, str]) -> list[str]:
     """What a signed request brings beside its access key id, and an error might repeat."""
     if not is_signed(headers):

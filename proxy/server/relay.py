@@ -7,7 +7,7 @@ from time import monotonic
 from proxy.core.turn.summary import RoundSummary, Summary
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
-from proxy.server import body, credentials, upstream
+from proxy.server import body, upstream
 from proxy.server.call import Call, end_to_end, request_id
 from proxy.server.exchange import CallerLeft, Exchange
 from proxy.server.services import Services
@@ -46,8 +46,7 @@ async def relay(exchange: Exchange, services: Services, call: Call) -> tuple[int
         exchange.moved = monotonic()
         status, content = response.status, response.content
         headers = end_to_end(response.headers)
-        if status == 403 and not call.aws_service and credentials.is_signed(call.headers):
-            services.settings.warn_once(_SIGNATURE_REFUSED.format(call.route.name))
+        warn_of_refused_signature(services, call, status)
         if call.held and status >= 400 and call.method != "HEAD":
             headers.popall("Content-Length", None)
             await exchange.reply(status, headers, call.conceal(await content.read()))
@@ -70,6 +69,11 @@ async def relay(exchange: Exchange, services: Services, call: Call) -> tuple[int
     finally:
         response.close()
     return status, request_id(response.headers)
+
+
+def warn_of_refused_signature(services: Services, call: Call, status: int) -> None:
+    if status == 403 and call.signed_by_caller:
+        services.settings.warn_once(_SIGNATURE_REFUSED.format(call.route.name))
 
 
 async def _outgoing(

@@ -47,7 +47,10 @@ def _check_signing(route: Route, where: str) -> None:
             "callers for a key. Set proxy_key_env. Only `run` and `compare` make their own."
         )
     if not find_spec("botocore"):
-        raise UserError(f"{where}auth: signing needs botocore. Install think-proxy[aws].")
+        raise UserError(
+            f"{where}auth: signing needs botocore. "
+            "In think-proxy's folder, run: pip install '.[aws]'"
+        )
 
 
 class Settings:
@@ -59,12 +62,13 @@ class Settings:
         #: What is wrong with the file, if its last good version is in use.
         self.stale = ""
         self._retry_at = 0.0
-        self._warned: set[str] = set()
+        #: What `warn_once` has said.
+        self.warned: list[str] = []
 
     def warn_once(self, message: str) -> None:
         """For what follows from the settings, and would be the same for many requests."""
-        if message not in self._warned:
-            self._warned.add(message)
+        if message not in self.warned:
+            self.warned.append(message)
             self._warn(message)
 
     def refresh(self) -> Config:

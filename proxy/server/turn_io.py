@@ -12,9 +12,10 @@ from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
 from proxy.engine.work import compute
 from proxy.platforms.endpoint import StreamDecoder
-from proxy.server import credentials, labels, upstream
+from proxy.server import labels, upstream
 from proxy.server.call import Call, end_to_end, request_id
 from proxy.server.exchange import Exchange, Headers
+from proxy.server.relay import warn_of_refused_signature
 from proxy.server.services import Services
 
 _SIGNED = (
@@ -133,6 +134,7 @@ class HttpUpstream:
             raise upstream.to_error(error, self.call.route) from None
         del body
         exchange.moved = monotonic()
+        warn_of_refused_signature(self._services, self.call, response.status)
         self.response = HttpResponse(response, exchange, self.call)
         self.rounds.append(self.response.headers)
         try:
@@ -145,12 +147,11 @@ class HttpUpstream:
     async def _prepare(self, body: bytes | None) -> bytes:
         """Set the call's headers for this round, and return the body as the upstream takes it."""
         exchange, call, headers = self._exchange, self.call, self.call.headers
-        signed_by_caller = credentials.is_signed(headers) and not call.aws_service
-        if not signed_by_caller:
+        if not call.signed_by_caller:
             headers["Accept-Encoding"] = "gzip, deflate, br, zstd"
         if body is None:
             body = exchange.body or b""
-        elif signed_by_caller:
+        elif call.signed_by_caller:
             raise ApiError(400, _SIGNED)
         else:
             body = await compute(len(body), exchange.endpoint.write_request, body)

@@ -1,4 +1,4 @@
-"""Claude Code in its Bedrock and Vertex modes, against the clouds' stand-ins.
+"""Claude Code in its Bedrock, Vertex and Foundry modes, against the clouds' stand-ins.
 
 Run with `make test-clients`. Each prompt is a new process with a new token.
 """
@@ -45,6 +45,13 @@ SETUPS = {
         VERTEX,
         "ANTHROPIC_AUTH_TOKEN",
         "--platform vertex --owner route",
+    ),
+    "foundry": (
+        clouds.Foundry,
+        "claude-sonnet-4-6",
+        {"CLAUDE_CODE_USE_FOUNDRY": "1"},
+        "ANTHROPIC_FOUNDRY_API_KEY",
+        "--platform foundry --owner route",
     ),
 }
 

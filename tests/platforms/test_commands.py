@@ -9,11 +9,12 @@ import pytest
 
 from proxy import config
 from proxy.cli import options
+from proxy.config.clouds import CLOUDS
 from proxy.core.policy.routes import Route
 from proxy.errors import UserError
 from tests.platforms.calls import BEDROCK_MODEL, SIGNING, body
 from tests.support import clouds
-from tests.support.chat import outline
+from tests.support.chat import outline, post, request
 from tests.support.proxies import ROOT, Running, cli
 from tests.support.redis import free_port
 from tests.support.replies import Raw, reply, think
@@ -38,6 +39,29 @@ async def test_run_makes_a_key_and_a_later_run_finds_the_rounds(bedrock, upstrea
         done = await asyncio.to_thread(cli, *run, *command, env=AWS)
         assert (done.stdout, done.stderr) == (said, "")
     assert outline(upstream.seen[-1])[1] == ["think: x"] and bedrock.refusals == []
+
+
+async def test_run_ends_by_saying_that_calls_got_no_thinking(bedrock, tmp_path):
+    bedrock.will(Raw(b"{}"), Raw(b"{}"))
+    converse = f"boto3.client('bedrock-runtime').converse(modelId={BEDROCK_MODEL!r})\n"
+    app = APP.partition("reply =")[0] + converse * 2 + "print('done', file=sys.stderr)"
+    run = ["run", "--upstream", bedrock.url, "--state-dir", tmp_path, *SIGNS, "--"]
+    done = await asyncio.to_thread(cli, *run, sys.executable, "-c", app, env=AWS)
+    own, warning = done.stderr.splitlines()
+    assert (done.returncode, own) == (0, "done") and "relayed_only" in warning
+
+
+@pytest.mark.parametrize("platform", ["bedrock-mantle", "foundry"])
+async def test_no_route_takes_a_commands_cloud_key_to_anthropic(start, upstream, platform):
+    toml = '[routes.own]\nmodels = ["*"]\nplatform = "anthropic"'
+    proxy = await start(toml, platform=platform)
+    (variable,) = CLOUDS[platform].url_variables
+    route = Route(upstream=upstream.url, platform=platform)
+    answer = await post(options.client_environment(proxy.url, route)[variable], request("Hi"))
+    assert answer.status == 400 and not upstream.received
+
+    gateway = Route(upstream=f"{upstream.url}/claude", platform=platform)
+    assert options.client_environment(proxy.url, gateway)[variable] == proxy.url
 
 
 async def test_compare_counts_a_trial_on_bedrock(bedrock, upstream, tmp_path):

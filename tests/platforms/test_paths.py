@@ -8,7 +8,7 @@ from proxy.config import clouds as known
 from proxy.core.policy.routes import Route
 from proxy.platforms import endpoint_for
 from proxy.server.call import upstream_path
-from tests.platforms.calls import VERTEX_MODEL, VERTEX_MODELS, body, invoke, predict
+from tests.platforms.calls import TICKET, VERTEX_MODEL, VERTEX_MODELS, bearer, body, invoke, predict
 from tests.support import clouds, replies
 from tests.support.chat import post, request
 from tests.support.proxies import until
@@ -59,10 +59,11 @@ def test_what_a_path_is_for(line, purpose, sent):
 
 @pytest.mark.parametrize("in_upstream", ["", "/anthropic"])
 @pytest.mark.parametrize("in_base_url", ["", "/anthropic"])
-def test_a_clouds_prefix_arrives_once(in_upstream, in_base_url):
+@pytest.mark.parametrize("api", ["/v1/messages", "/v1/files"])
+def test_a_clouds_prefix_arrives_once(in_upstream, in_base_url, api):
     upstream = "https://ours.services.ai.azure.com" + in_upstream
-    path = upstream_path(in_base_url + "/v1/messages", upstream, known.by_host(upstream))
-    assert in_upstream + path == "/anthropic/v1/messages"
+    path = upstream_path(in_base_url + api, upstream, known.by_host(upstream))
+    assert in_upstream + path == "/anthropic" + api
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,8 @@ def test_a_cloud_is_known_by_its_host(host, name, region):
         ("/model/m/converse", {}, "Bedrock"),
         (PREDICT, {}, "Vertex"),
         ("/anthropic/v1/messages", {}, "Foundry"),
+        ("/anthropic/v1/skills", {}, "Foundry"),
+        ("/async-invoke", {}, "Bedrock"),
         ("/v1/messages", {"Authorization": "AWS4-HMAC-SHA256 Credential=a/b, Signature=c"}, "AWS"),
     ],
 )
@@ -105,18 +108,39 @@ async def test_a_clouds_credential_goes_to_no_other_service(
     assert not upstream.received
 
 
+@pytest.mark.parametrize("platform", ["bedrock", "bedrock-mantle", "vertex", "foundry"])
+async def test_a_key_of_anthropics_goes_to_no_other_company(start, upstream, platform):
+    """`run` points an app's plain client at the proxy too, beside its cloud client."""
+    proxy = await start(platform=platform)
+    for headers in ({"x-api-key": "sk-ant-api03-dummy"}, bearer("sk-ant-oat01-dummy")):
+        answer = await post(proxy.url, request("Hi"), headers)
+        assert answer.status == 400 and b"for Anthropic's API, but the upstream" in answer.data
+    assert not upstream.received
+
+
+async def test_a_key_of_anthropics_may_come_along_if_the_route_drops_it(
+    start, upstream, monkeypatch
+):
+    monkeypatch.setenv("HELD", clouds.TOKENS[0])
+    proxy = await start(HOLDING, platform="vertex")
+    upstream.will(reply("Hello."))
+    answer = await post(f"{proxy.url}/proxy-key/{TICKET}", request("Hi"), bearer("sk-ant-dummy"))
+    assert answer.status == 200 and "sk-ant" not in str(upstream.received)
+
+
 async def test_a_call_that_is_only_relayed_says_so(proxy, upstream):
     paths = ["/model/anthropic.claude-opus-5/converse", "/v1/chat/completions"]
     paths += ["/v1/messages/batches", "/v1/projects/p/locations/l/publishers/google/models/g:go"]
+    paths += ["/async-invoke"]
     for path in paths * 2:
         answer = await post(proxy.url, b"{ as it is", path=path)
         assert answer.headers["x-think-note"].startswith("relayed_only: ")
         assert (upstream.received[-1].target, upstream.received[-1].data) == (path, b"{ as it is")
     assert "x-think-note" not in (await post(proxy.url, None, None, paths[2], "GET")).headers
-    await until(lambda: len(proxy.log("turn")) == 8)
-    assert [proxy.notes(number) for number in range(8)] == [["relayed_only"]] * 8
+    await until(lambda: len(proxy.log("turn")) == 10)
+    assert [proxy.notes(number) for number in range(10)] == [["relayed_only"]] * 10
     assert proxy.log("turn")[0]["model"] == "anthropic.claude-opus-5"
-    assert len(proxy.reports) == 4 and all("relayed_only" in line for line in proxy.reports)
+    assert len(proxy.reports) == 5 and all("relayed_only" in line for line in proxy.reports)
 
 
 @pytest.mark.parametrize("method", ["OPTIONS", "HEAD"])

@@ -32,13 +32,14 @@ def written(proxy):
     return b"".join(files) + "".join(proxy.reports).encode()
 
 
+@pytest.mark.parametrize("meter", [False, True])
 async def test_the_stand_in_tells_a_good_signature_from_one_that_passed_the_proxy(
-    start, bedrock, upstream
+    start, bedrock, upstream, meter
 ):
     upstream.will(reply("Hello."))
     async with signing_client(bedrock.url) as client:
         await client.messages.create(**HELLO)
-    proxy = await start(url=bedrock.url, think="off")
+    proxy = await start(url=bedrock.url, think="off", meter=meter)
     async with signing_client(proxy.url) as client:
         with pytest.raises(anthropic.PermissionDeniedError, match="does not match"):
             await client.messages.create(**HELLO)
@@ -180,7 +181,7 @@ async def test_a_signing_route_needs_proxy_keys_and_the_extra(start, monkeypatch
     with pytest.raises(UserError, match="Set proxy_key_env"):
         await start(auth="aws", aws_region=REGION)
     monkeypatch.setattr(settings, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"Install think-proxy\[aws\]"):
+    with pytest.raises(UserError, match=r"pip install '\.\[aws\]'"):
         await start(SIGNING)
 
 
