@@ -52,6 +52,21 @@ def guard_for(plan: Plan, progress: Progress) -> Guard | None:
     return Guard(plan)
 
 
+def is_unanswered(progress: Progress) -> bool:
+    """Whether the model has neither spoken nor acted since its calls were held.
+
+    Text from before then is no answer: it may announce the very step that did not happen.
+    """
+    if not progress.checkpoint:
+        return False
+    return not any(
+        block.text().strip() if block.kind == "text" else block.kind not in THINKING
+        for round_ in progress.rounds[progress.checkpoint.round :]
+        for block in round_.blocks
+        if not block.hidden
+    )
+
+
 def outcome(checkpoint: Checkpoint, globs: tuple[str, ...]) -> str:
     """What the model did with the listed calls after its second look."""
     before, after = _listed(checkpoint.held, globs), _listed(checkpoint.then, globs)

@@ -40,6 +40,7 @@ from proxy.core.wire.blocks import texts_in
 from proxy.core.wire.codec import loads_or_none
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
+from proxy.core.wire.quoting import is_quoted
 from proxy.core.wire.rounds import Round
 from proxy.core.wire.sse import BrokenStream, Frame
 from proxy.core.wire.stops import wants_results, was_interrupted
@@ -117,7 +118,7 @@ class TurnMachine:
             if type(message.get("content")) is list:
                 self._reader.receive(message)
                 self._round_ended(body)
-            elif self._state is State.READING_FIRST and b'think"' not in body.lower():
+            elif self._state is State.READING_FIRST and not self._may_give_away(body):
                 self._end_with(body, {})  # a token count, or something else with no content
             else:
                 raise BrokenStream("it is not a message")
@@ -158,10 +159,11 @@ class TurnMachine:
         self._reader.flush()
         later = self._state is State.READING_LATER
         # Models often end the turn with nothing after a tool result.
-        if later and round_.stop_reason == "end_turn" and self._reply.is_empty():
-            if not progress.had_empty_round:
+        if later and round_.stop_reason == "end_turn":
+            empty = self._reply.is_empty()
+            if not progress.had_empty_round and (empty or checkpoint.is_unanswered(progress)):
                 return self._ask_again(round_)
-            if self._plan.holds_text:
+            if empty and self._plan.holds_text:
                 self._show_draft()
         self._finish(round_, body)
 
@@ -290,6 +292,10 @@ class TurnMachine:
         self._reply.release()
         records = keep.paused(self._plan, self._transcript, self._reply)
         self._end_with(ending.of_paused_stream(self._plan, self._progress), records)
+
+    def _may_give_away(self, body: bytes) -> bool:
+        """Some gateways send their errors, which may repeat the request, with status 200."""
+        return b'think"' in body.lower() or is_quoted(body, self._hidden_texts())
 
     def _hidden_texts(self) -> list[str]:
         blocks = [*self._plan.hidden, *self._transcript.hidden_blocks()]

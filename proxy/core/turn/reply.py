@@ -159,7 +159,7 @@ class Reply:
         return content
 
     def _start(self, frame: Frame, block: Block) -> None:
-        if block.think or block.kind in self._hidden_kinds:
+        if block.hidden or block.think or block.kind in self._hidden_kinds:
             block.hidden = self._after_hidden = True
             self._untouched = False
         elif block.kind == "text" and not self._untouched:

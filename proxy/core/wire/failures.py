@@ -16,6 +16,7 @@ _EVENT_STATUS = {
     "api_error": 500,
 }
 _ERROR_TYPE = re.compile(r"\w{1,40}")
+_NAMED_ERROR = re.compile(rb"event: ?error")
 _THINKING_REJECTED = re.compile(
     rb"cannot be modified|bound to a different conversation|invalid\W+(signature|data)\W+in",
     re.IGNORECASE,
@@ -49,7 +50,10 @@ class Failure:
 
     @classmethod
     def from_event(cls, frame: sse.Frame) -> "Failure":
-        failure = cls(400, dumps(frame.data), False, event=frame.raw, relayed=True)
+        failure = cls(400, dumps(frame.data), False, relayed=True)
+        # The SDKs skip a frame that has no name, and would take the cut reply for a whole one.
+        named = _NAMED_ERROR.search(frame.raw)
+        failure = replace(failure, event=frame.raw if named else failure.as_event())
         status = _EVENT_STATUS.get(str(failure.error()["type"]))
         return replace(failure, status=status, retry=True) if status else failure
 

@@ -169,7 +169,10 @@ class Round:
         if type(start.get("type")) is not str:
             raise BrokenStream("a content block has no type")
         block = self._by_index[frame.index] = Block(start, self._is_think(start))
-        self.blocks.append(block)
+        if earlier and _is_same_call(earlier, start):
+            block.hidden = True  # passed on, it would be run twice
+        else:
+            self.blocks.append(block)
         return block
 
     def _update(self, frame: Frame) -> None:
@@ -208,6 +211,14 @@ class Round:
     def cut_short(self, block: Block) -> bool:
         last = block is self.blocks[-1]
         return block.unfinished() or (last and self.stop_reason == "max_tokens")
+
+
+def _is_same_call(earlier: Block, start: Json) -> bool:
+    """Whether a start only repeats a call that has come whole, under the same index."""
+    if earlier.kind != "tool_use" or earlier.incomplete or not start.get("id"):
+        return False
+    same_name = earlier.think or start.get("name") == earlier.start("name")
+    return same_name and start["id"] == earlier.start("id") and bool(earlier.value()["input"])
 
 
 def delta_of(event: Json) -> Json:

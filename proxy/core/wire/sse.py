@@ -131,6 +131,8 @@ def _event(name: bytes, payload: bytes, raw: bytes) -> Frame:
     data = _parse(payload)
     if kind != "error" and type(data.get("type")) is str:
         kind = data["type"]
+    elif not kind and data.get("error"):  # as gateways that also speak OpenAI's protocol send it
+        kind = "error"
     index = data.get("index")
     return Frame(kind, raw, data or {"type": kind}, index if type(index) is int else None)
 

@@ -5,8 +5,8 @@ import re
 from proxy.core.wire.blocks import THINK
 from proxy.core.wire.codec import Json, loads
 
-#: Other servers' models capitalise the name, or add the prefix that their chat template shows.
-_NAME = re.compile(r"(?i)\s*((functions?|tools?|default_api)[.:/_]+)?think(:\d+)?\s*")
+#: Other servers' models capitalise the name, or add a prefix or a token of their chat template.
+_NAME = re.compile(r"(?i)\s*((functions?|tools?|default_api)[.:/_]+)?think(:\d+|<\|.*)?\s*")
 _OPENING = re.compile(r'\s*\{\s*"thought"\s*:\s*"')
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 #: The closing quote, or an escape that was cut. Whole escapes are matched in order to skip them.

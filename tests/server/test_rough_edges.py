@@ -1,0 +1,98 @@
+"""Neighbours of the faults that other servers and checkpoints bring, through real sockets."""
+
+import json
+
+import anthropic
+import pytest
+
+from tests.support import replies
+from tests.support.chat import NEW_MODEL, Chat, post, request, thoughts_in
+from tests.support.proxies import KEY
+from tests.support.replies import Raw, call, reply, stream_of, think, thinking
+from tests.support.upstream import Upstream
+
+SECRET = "The customer is not eligible, so offer nothing."
+
+
+@pytest.fixture
+def careful(start, tmp_path):
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "careful.md").write_text('+++\ncheck_before = ["cancel"]\n+++\nCheck.')
+    return lambda **settings: start(policies=folder, policy="careful", **settings)
+
+
+def events_of(*blocks):
+    return list(replies.events(Upstream.message(request("Hi"), reply(*blocks))))
+
+
+@pytest.mark.parametrize("between", [[], [reply(think("It is right."))]])
+async def test_silence_after_a_checkpoint_does_not_lose_an_announced_action(
+    careful, upstream, stream, between
+):
+    chat, again = Chat((await careful()).url, stream=stream), call("cancel")
+    upstream.will(reply("Cancelling now.", call("cancel")), *between, reply(), reply(again))
+    assert (await chat.say("Cancel it."))["content"] == [replies.text("Cancelling now."), again]
+    upstream.will(reply("Done."))
+    await chat.answer_calls()
+    assert upstream.seen[-1]["messages"][:-2] == upstream.seen[-2]["messages"]
+
+
+async def test_a_model_that_answered_after_a_checkpoint_is_not_asked_again(careful, upstream):
+    upstream.will(reply(call("cancel")), reply("I can't.", think("So.")), reply())
+    message = await Chat((await careful()).url).say("Cancel it.")
+    assert message["content"] == [replies.text("I can't.")] and len(upstream.seen) == 3
+
+
+@pytest.mark.parametrize("native", [False, True])
+async def test_an_error_with_status_200_does_not_give_away_what_was_restored(
+    proxy, upstream, native
+):
+    chat = Chat(proxy.url, **{"model": NEW_MODEL} if native else {})
+    upstream.will(
+        *[reply(thinking(SECRET), "No.")] if native else [reply(think(SECRET)), reply("No.")]
+    )
+    await chat.say("Refund?")
+    upstream.model = lambda body: replies.error(200, message=f"bad: {json.dumps(body)}")
+    answer = await post(proxy.url, request(*chat.messages, "Why?", **chat.fields))
+    assert SECRET in json.dumps(upstream.seen[-1])
+    assert answer.status == 502 and b"eligible" not in answer.data
+
+
+@pytest.mark.parametrize("typed", [{}, {"type": "error"}])
+@pytest.mark.parametrize("words", [SECRET, "no such deployment"])
+async def test_an_error_event_without_a_name_is_an_error(proxy, upstream, typed, words):
+    data = json.dumps({**typed, "error": {"type": "bad_request", "message": words}}).encode()
+    for _ in range(2):
+        upstream.will(
+            reply("Wait.", think(SECRET)), Raw(b"data: %b\n\n" % data, "text/event-stream")
+        )
+    assert b"eligible" not in (await post(proxy.url, request("Hi", stream=True))).data
+    expected = "quoting hidden" if words == SECRET else words
+    async with anthropic.AsyncAnthropic(base_url=proxy.url, api_key=KEY) as client:
+        with pytest.raises(anthropic.APIStatusError, match=expected):
+            async with client.messages.stream(**request("Hi")) as got:
+                await got.until_done()
+
+
+@pytest.mark.parametrize("block", [think("Mine."), call(order=1)], ids=["think", "call"])
+async def test_a_calls_start_that_comes_again_after_its_stop_is_no_second_call(
+    proxy, upstream, block
+):
+    sent = events_of(block)
+    upstream.will(stream_of(*sent[:-2], sent[1], *sent[-2:]), reply("Done."))
+    message = await Chat(proxy.url, stream=True).say("Hi")
+    if block["name"] == "think":
+        assert thoughts_in(upstream.seen[-1]) == proxy.thoughts() == ["Mine."]
+    else:
+        assert message["content"] == [block]
+
+
+async def test_a_call_that_is_sent_twice_reaches_the_caller_once(proxy, upstream):
+    sent = events_of(block := call(order=1))
+    upstream.will(stream_of(*sent[:-2], *sent))
+    assert (await Chat(proxy.url, stream=True).say("Hi"))["content"] == [block]
+
+
+async def test_a_think_call_with_a_template_token_in_its_name_is_hidden(proxy, upstream, stream):
+    upstream.will(reply(call("think<|channel|>commentary", thought="Mine.")), reply("Done."))
+    assert (await Chat(proxy.url, stream=stream).say("Hi"))["content"] == [replies.text("Done.")]
