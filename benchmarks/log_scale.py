@@ -240,9 +240,10 @@ async def drawn(chromium: str, url: str, selector: str) -> list[float]:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         state_dir = Path(folder)
-        grow(state_dir, range(LINES // 20))
-        small = stats(state_dir, LINES // 10)
-        grow(state_dir, range(LINES // 20, LINES // 2))
+        # `stats` remembers the latest 20,000 conversations. Past those, its memory must stay flat.
+        grow(state_dir, range(LINES // 5))
+        small = stats(state_dir, 2 * LINES // 5)
+        grow(state_dir, range(LINES // 5, LINES // 2))
         large = stats(state_dir, LINES)
         sizes = [file.stat().st_size for file in log_files(state_dir)]
         print(f"log: {sum(sizes) >> 20} MB in {len(sizes)} files; load {os.getloadavg()[0]:.1f}")
