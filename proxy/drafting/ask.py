@@ -29,6 +29,10 @@ class NoAnswer(UserError):
         self.partial = partial
 
 
+class TooLong(NoAnswer):
+    """The answer reached `max_tokens`."""
+
+
 class Refused(NoAnswer):
     """The model declined. Tell the user, and don't ask again in these or other words."""
 
@@ -77,6 +81,7 @@ class Author:
             raise Refused(f"{self.model} refused.{said}", answer)
         elif message.stop_reason == "max_tokens":
             problem = f"the answer of {self.model} was cut off at the limit of {max_tokens} tokens."
+            raise TooLong(problem, answer)
         elif message.stop_reason != "end_turn":
             reason = message.stop_reason or "the stream ended early"
             problem = f"the answer of {self.model} was cut off: {reason}."

@@ -7,7 +7,7 @@ from pathlib import Path
 from proxy.config import policy_text
 from proxy.core.policy.prompt import Policy
 from proxy.drafting.answer import faults, take_apart
-from proxy.drafting.ask import Answer, Author, NoAnswer
+from proxy.drafting.ask import Answer, Author, NoAnswer, TooLong
 from proxy.drafting.question import SYSTEM, question
 from proxy.drafting.shape import assemble
 from proxy.drafting.sources import Sources
@@ -32,7 +32,8 @@ def draft(author: Author, sources: Sources, path: Path, max_tokens: int) -> Draf
     try:
         answer = author.ask(question(sources), system=SYSTEM, max_tokens=max_tokens)
     except NoAnswer as error:
-        raise _rejection(str(error), error.partial.text, error.partial, path) from None
+        fix = " Raise --max-tokens, or try a stronger model." if isinstance(error, TooLong) else ""
+        raise _rejection(f"{error}{fix}", error.partial.text, error.partial, path) from None
 
     source = answer.text
     try:

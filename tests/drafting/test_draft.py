@@ -71,7 +71,7 @@ async def test_a_draft_is_a_whole_policy_that_is_marked_for_review(draft, upstre
     ("answer", "cause", "kept"),
     [
         (reply("Sure! \x1b[2J"), "is not a policy: it lacks <when>", "Sure! \x1b[2J"),
-        (reply(ANSWER, stop="max_tokens"), "cut off at the limit", ANSWER),
+        (reply(ANSWER, stop="max_tokens"), "16000 tokens. Raise --max-tokens", ANSWER),
         (reply("No.", stop="refusal"), "m refused. No.", "No."),
         (reply(ANSWER.replace(CHECKS, "a\n+++ native +++\nb")), "is not a policy", "a\n+++"),
         (reply(ANSWER.replace(SECOND, FIRST)), "too poor to use: the examples are the", CHECKS),
