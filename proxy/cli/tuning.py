@@ -126,7 +126,7 @@ def _report(tuning: Tuning, tested: Tested, as_json: bool) -> str:
     lines = [
         f"The search ended: {choice.why_search_ended}",
         _cost(tuning),
-        winner.verdict(tuning.plan, tested),
+        winner.verdict(tuning.plan, tested, file.stem),
         f"Wrote {file}. A model wrote it, so review it before use.",
     ]
     lines += [f"Warning: {file.stem}: {problem}" for problem in problems(tested.winner)]

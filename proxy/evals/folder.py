@@ -83,8 +83,9 @@ class Folder:
             if (was := versions.get(arm.name, arm.policy_version)) != arm.policy_version:
                 raise UserError(
                     f"{self.path} holds trials of {arm.name} under policy version {was}, and the "
-                    f"policy has been edited since. {_ELSEWHERE} To compare the two versions, "
-                    "save the new one under another name."
+                    "policy has been edited since, by you or by an upgrade. To resume with the old "
+                    f"one, use --policies {self.policies}. Or start afresh with another --out. To "
+                    "compare the two versions, save the new one under another name."
                 )
         self.write("setup.json", json.dumps(setup, indent=2).encode())
 

@@ -21,6 +21,8 @@ class Spending(msgspec.Struct, frozen=True):
     #: Hidden rounds and native thinking. None if the upstream did not count the latter.
     thinking_tokens: int | None = 0
     thinking_dollars: Dollars = Dollars()
+    #: Whether some reply came with no usage, so that more than `tokens` were used.
+    usage_missing: bool = False
 
     def __add__(self, other: "Spending") -> "Spending":
         mine, theirs = self.thinking_tokens, other.thinking_tokens
@@ -29,11 +31,18 @@ class Spending(msgspec.Struct, frozen=True):
             self.dollars + other.dollars,
             None if mine is None or theirs is None else mine + theirs,
             self.thinking_dollars + other.thinking_dollars,
+            self.usage_missing or other.usage_missing,
         )
 
     def __str__(self) -> str:
         dollars = show(self.dollars).replace("unknown", "dollars unknown")
-        return f"{self.tokens:,} tokens ({dollars})"
+        return f"{self.show_tokens(self.tokens)} tokens ({dollars})"
+
+    def show_tokens(self, tokens: float) -> str:
+        """A count that comes from this spending, marked as dollars are if it is not all known."""
+        if not self.usage_missing:
+            return f"{tokens:,.0f}"
+        return f"{tokens:,.0f}+" if tokens else "unknown"
 
 
 def unpriced(tokens: int) -> Spending:
@@ -47,14 +56,16 @@ def of_turn(turn: TurnEntry, prices: Prices) -> Spending:
     hidden = _tokens(turn.hidden_usage)
     native = [charge.thinking_tokens for charge in charges if not charge.hidden]
     uncounted = turn.mode == "native" and None in native
-    thinking = None if uncounted else hidden + sum(filter(None, native))
-    return Spending(_tokens(turn.usage), cost.total, thinking, cost.thinking)
+    # Every request has some input, so a reply that counts none has reported no usage.
+    missing = turn.error is None and any(not charge.tokens.context for charge in charges)
+    thinking = None if uncounted or missing else hidden + sum(filter(None, native))
+    return Spending(_tokens(turn.usage), cost.total, thinking, cost.thinking, missing)
 
 
 def of_answer(model: str, usage: Json, prices: Prices) -> Spending:
-    """For one request that went straight to the upstream. Without usage, it never began."""
-    if not usage:
-        return Spending()
+    """For one reply that came straight from the upstream."""
+    if not any(billed([usage]).values()):
+        return Spending(dollars=UNKNOWN, usage_missing=True)
     line = {
         "model": model,
         "rounds": 1,

@@ -26,6 +26,7 @@ _TELLING = (
     "store_write_failed",
     "thinking_dropped",
 )
+_NO_USAGE = "a reply came with no usage, so its tokens are unknown and no --budget counts them"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class ArmCost:
 
     def figures(self) -> Json:
         each = self.dollars_per_success
-        return {
+        figures = {
             "arm": self.arm,
             "trials": self.trials,
             "successes": self.successes,
@@ -60,6 +61,9 @@ class ArmCost:
             "thinking_tokens": self.spent.thinking_tokens,
             "thinking_dollars": self.spent.thinking_dollars.exact,
         }
+        if self.spent.usage_missing:
+            figures |= dict.fromkeys(("tokens", "tokens_per_success", "output_tokens_per_success"))
+        return figures
 
     def cells(self) -> dict[str, str]:
         spent, wins, each = self.spent, self.successes, self.dollars_per_success
@@ -67,15 +71,15 @@ class ArmCost:
         return {
             "": self.arm,
             "successes": f"{wins} of {self.trials}",
-            "thoughts a trial": _figure(_ratio(self.thoughts, self.trials), 1),
-            "tokens": f"{spent.tokens:,}",
+            "thoughts a trial": _figure(_ratio(self.thoughts, self.trials)),
+            "tokens": spent.show_tokens(spent.tokens),
             "  of them thinking": thinking,
             "dollars": prices.show(spent.dollars),
             "  of that thinking": prices.show(spent.thinking_dollars),
-            "tokens a success": _figure(_ratio(spent.tokens, wins), 0),
-            "  of them output": _figure(_ratio(self.output_tokens, wins), 0),
+            "tokens a success": spent.show_tokens(spent.tokens / wins) if wins else "-",
+            "  of them output": spent.show_tokens(self.output_tokens / wins) if wins else "-",
             "dollars a success": prices.show(each) if each else "-",
-            "seconds a success": _figure(_ratio(self.seconds, wins), 1),
+            "seconds a success": _figure(_ratio(self.seconds, wins)),
         }
 
 
@@ -124,7 +128,8 @@ def _cost(arm: str, results: Sequence[Result]) -> ArmCost:
 
 
 def telling(result: Result) -> list[str]:
-    return [note for note in result.notes if note.partition(":")[0] in _TELLING]
+    notes = [note for note in result.notes if note.partition(":")[0] in _TELLING]
+    return [*notes, _NO_USAGE] if result.spending.usage_missing else notes
 
 
 def warnings(arm: str, results: Sequence[Result]) -> Iterator[str]:
@@ -145,7 +150,7 @@ def progress(result: Result) -> str:
     """One line for a trial that has just ended."""
     task = result.task if len(result.task) <= 40 else result.task[:39] + "…"
     line = f"{result.outcome:7}  {result.arm} #{result.trial}  {task}"
-    line += f"  ({result.tokens:,} tokens, {result.seconds:.1f} s)"
+    line += f"  ({result.spending.show_tokens(result.tokens)} tokens, {result.seconds:.1f} s)"
     return one_line(line if result.success else f"{line}  {result.output}: {result.reason}")
 
 
@@ -153,5 +158,5 @@ def _ratio(total: float, among: int) -> float | None:
     return total / among if among else None
 
 
-def _figure(value: float | None, digits: int) -> str:
-    return "-" if value is None else f"{value:,.{digits}f}"
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}"

@@ -164,7 +164,8 @@ def test_tasks_that_never_count_are_left_out_and_named(world, tmp_path):
 def test_a_winner_that_only_suits_the_search_is_called_a_loss(world, tmp_path):
     world.succeeds = lambda job: (job.arm.policy == FIRST.name) == (job.task in held_out(world))
     tested = world.tune(tmp_path)
-    assert tested.verdict == "loss" and "Keep first." in winner.verdict(world.tuning.plan, tested)
+    said = winner.verdict(world.tuning.plan, tested, "tuned")
+    assert tested.verdict == "loss" and "Keep first." in said
 
 
 def test_both_forms_are_rewritten_and_the_front_matter_stays():

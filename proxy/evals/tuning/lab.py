@@ -138,7 +138,9 @@ class Lab:
     def _keep(
         self, key: str, answer: Answer, policy: str = "", problem: str = "", refused: bool = False
     ) -> None:
-        cost = spending.of_answer(self._model, answer.usage, self._outside.prices)
+        cost = spending.Spending()
+        if answer.text or answer.usage:  # or else the model never began
+            cost = spending.of_answer(self._model, answer.usage, self._outside.prices)
         proposal = Proposal(
             question=key,
             model=self._model,

@@ -34,12 +34,12 @@ class Tested:
 
     @property
     def verdict(self) -> str:
-        """`gain`, `loss` or `unproven`."""
+        """`gain`, `loss`, `mixed` or `unproven`."""
         better = any(pair.better_at for pair in self.findings.report.comparisons)
         worse = any(pair.worse_at for pair in self.findings.report.comparisons)
-        if better == worse:
-            return "unproven"
-        return "gain" if better else "loss"
+        if better:
+            return "mixed" if worse else "gain"
+        return "loss" if worse else "unproven"
 
 
 class Tuning:

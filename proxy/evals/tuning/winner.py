@@ -14,6 +14,8 @@ from proxy.evals.tuning.run import Tested
 _VERDICTS = {
     "gain": "{new} did better than {old} on {tasks} tasks that the search never saw.",
     "loss": "{new} did worse than {old} on {tasks} tasks that the search never saw. Keep {old}.",
+    "mixed": "{new} did better than {old} at some k and worse at others, on {tasks} held-out "
+    "tasks. Choose by the k that matters to you.",
     "unproven": "The data can't show that {new} is better than {old}, on {tasks} held-out tasks.",
 }
 
@@ -25,11 +27,11 @@ def free_names(first: str, taken: Container[str]) -> Iterator[str]:
     return (name for name in names if name not in taken)
 
 
-def verdict(plan: Plan, tested: Tested) -> str:
+def verdict(plan: Plan, tested: Tested, name: str) -> str:
+    """`name` is that of the winner's file, as another file may have taken the one it ran under."""
     tasks = sum(pair.tasks for pair in tested.findings.report.comparisons)
-    return _VERDICTS[tested.verdict].format(
-        old=plan.policy.name, new=tested.winner.name, tasks=tasks
-    )
+    new = name if name == tested.winner.name else f"{name} (tested as {tested.winner.name})"
+    return _VERDICTS[tested.verdict].format(old=plan.policy.name, new=new, tasks=tasks)
 
 
 def diff(old: Policy, new: Policy) -> str:
@@ -39,16 +41,15 @@ def diff(old: Policy, new: Policy) -> str:
 
 def write(plan: Plan, tested: Tested, folder: Path, taken: Container[str]) -> Path:
     """Under the first name that is free by now."""
-    comment = (
+    mark = (
         f"Model-written: {tested.choice.model} rewrote {plan.policy.name} (version "
-        f"{plan.policy.version}) in think-proxy tune. Review it before use.\n"
-        + verdict(plan, tested)
+        f"{plan.policy.version}) in think-proxy tune. Review it before use."
     )
-    text = policy_text.write(tested.winner, comment)
     folder.mkdir(parents=True, exist_ok=True)
     names = free_names(plan.policy.name, taken)
     while True:
         path = folder / f"{next(names)}.md"
+        text = policy_text.write(tested.winner, f"{mark}\n{verdict(plan, tested, path.stem)}")
         with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
             file.write(text)
             return path
