@@ -19,6 +19,8 @@ class Answer:
     text: str = ""
     #: As the API gives it: `input_tokens`, `output_tokens` and so on.
     usage: Json = field(default_factory=dict)
+    #: The stream broke before its end, which is where the output tokens are counted.
+    broke_off: bool = False
 
 
 class NoAnswer(UserError):
@@ -111,7 +113,7 @@ def _answer(message: Message | None) -> Answer:
         return Answer()
     text = "".join(block.text for block in message.content if block.type == "text")
     usage = message.usage.to_dict(exclude_none=True, warnings=False) if message.usage else {}
-    return Answer(_encodable(text), usage)
+    return Answer(_encodable(text), usage, broke_off=message.stop_reason is None)
 
 
 def _encodable(text: str) -> str:

@@ -59,6 +59,10 @@ def billed(answer: Answer) -> str:
         return sum(number for key in keys if isinstance(number := answer.usage.get(key), int))
 
     read = tokens("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+    if not read:
+        return "The upstream did not say how many tokens it counted."
+    if answer.broke_off:
+        return f"The upstream counted {read:,} input tokens, and did not say how many of output."
     return f"The upstream counted {read:,} input and {tokens('output_tokens'):,} output tokens."
 
 

@@ -45,6 +45,10 @@ class Spending(msgspec.Struct, frozen=True):
         return f"{tokens:,.0f}+" if tokens else "unknown"
 
 
+#: For a reply whose tokens were billed, but not reported.
+UNREPORTED = Spending(dollars=UNKNOWN, usage_missing=True)
+
+
 def unpriced(tokens: int) -> Spending:
     """For tokens that were counted by a release that kept no prices."""
     return Spending(tokens, UNKNOWN, None, UNKNOWN)
@@ -65,7 +69,7 @@ def of_turn(turn: TurnEntry, prices: Prices) -> Spending:
 def of_answer(model: str, usage: Json, prices: Prices) -> Spending:
     """For one reply that came straight from the upstream."""
     if not any(billed([usage]).values()):
-        return Spending(dollars=UNKNOWN, usage_missing=True)
+        return UNREPORTED
     line = {
         "model": model,
         "rounds": 1,

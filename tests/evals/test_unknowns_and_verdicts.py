@@ -8,7 +8,7 @@ import pytest
 
 from proxy.drafting.ask import Answer, NoAnswer
 from proxy.evals.spending import Spending
-from proxy.evals.tuning import question, winner
+from proxy.evals.tuning import question, record, winner
 from proxy.evals.tuning.plan import split
 from proxy.evals.tuning.settle import Stopped
 from tests.evals.running import Comparison
@@ -100,3 +100,31 @@ def test_a_policy_with_one_prompt_gains_a_native_form():
     assert FIRST.native is None and "<new_native_guide>" in question.write(FIRST, ["It failed."])
     answer = "<new_guide>Call `think`.</new_guide><new_native_guide>Check.</new_native_guide>"
     assert question.read(FIRST, answer) == replace(FIRST, prompt="Call `think`.", native="Check.")
+
+
+@pytest.mark.parametrize(
+    ("error", "spent"),
+    [
+        (NoAnswer("it broke off", Answer("Ha", {"input_tokens": 70}, broke_off=True)), "70+"),
+        (KeyboardInterrupt(), "unknown"),
+    ],
+)
+def test_a_proposal_that_was_cut_short_cost_more_than_is_known(world, tmp_path, error, spent):
+    def fail(prompt):
+        raise error
+
+    world.ask = fail
+    with pytest.raises((Stopped, KeyboardInterrupt)):
+        world.tune(tmp_path)
+    assert str(record.load(tmp_path).spent) == f"{spent} tokens (dollars unknown)"
+
+
+def test_no_budget_is_advised_before_a_trial_has_shown_what_one_costs(world, tmp_path):
+    def cut_off(folder, jobs, limit, patience):
+        folder.spend(Spending(limit))
+        return "the budget is spent"
+
+    world.run = cut_off
+    why = world.tune(tmp_path, budget=500).why_it_ended
+    assert "before one trial had finished" in why and "100 trials" in why
+    assert "at least" not in why

@@ -126,6 +126,9 @@ class Lab:
         except NoAnswer as error:
             self._keep("", error.partial, problem=str(error))
             raise Stopped(f"no proposal: {error}") from None
+        except KeyboardInterrupt:
+            self._keep("", Answer(broke_off=True), problem="interrupted")
+            raise
         try:
             policy = policy_text.write(question.read(parent, answer.text))
         except UserError as error:
@@ -141,6 +144,8 @@ class Lab:
         cost = spending.Spending()
         if answer.text or answer.usage:  # or else the model never began
             cost = spending.of_answer(self._model, answer.usage, self._outside.prices)
+        if answer.broke_off:
+            cost += spending.UNREPORTED
         proposal = Proposal(
             question=key,
             model=self._model,
@@ -167,6 +172,11 @@ class Lab:
             raise self._too_dear(trials, tokens)
 
     def _too_dear(self, trials: int, tokens: int) -> SearchOver:
+        if not any(result.success is not None for result in self._folder.results):
+            return SearchOver(
+                f"the budget of {self._budget:,} tokens ran out before one trial had finished. "
+                f"Raise --budget: the held-out test alone takes {2 * self._held_out_pairs} trials."
+            )
         return SearchOver(
             f"the budget of {self._budget:,} tokens has no room for another step. That would take "
             f"a --budget of at least {self._needed(trials, tokens):,}, of which "
