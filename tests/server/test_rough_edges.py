@@ -6,7 +6,7 @@ import anthropic
 import pytest
 
 from tests.support import replies
-from tests.support.chat import NEW_MODEL, Chat, post, request, thoughts_in
+from tests.support.chat import NEW_MODEL, Chat, outline, post, request, thoughts_in
 from tests.support.proxies import KEY
 from tests.support.replies import Raw, call, reply, stream_of, think, thinking
 from tests.support.upstream import Upstream
@@ -96,3 +96,18 @@ async def test_a_call_that_is_sent_twice_reaches_the_caller_once(proxy, upstream
 async def test_a_think_call_with_a_template_token_in_its_name_is_hidden(proxy, upstream, stream):
     upstream.will(reply(call("think<|channel|>commentary", thought="Mine.")), reply("Done."))
     assert (await Chat(proxy.url, stream=stream).say("Hi"))["content"] == [replies.text("Done.")]
+
+
+@pytest.mark.parametrize("structured", [False, True])
+async def test_a_checkpoint_in_native_mode_leaves_one_document(
+    careful, upstream, stream, structured
+):
+    proxy = await careful(hold_text=not structured)
+    fields = {"output_config": {"format": {"type": "json_schema"}}} if structured else {}
+    chat = Chat(proxy.url, model=NEW_MODEL, stream=stream, **fields)
+    upstream.will(reply("Cancelling.", call("cancel")), reply(thinking("No."), '{"ok": false}'))
+    await chat.say("Cancel it.")
+    assert outline({"messages": chat.messages})[-1] == ["thinking: ", '{"ok": false}']
+    upstream.will(reply("{}"))
+    await chat.say("Why?")
+    assert outline(upstream.seen[-1])[1] == ["Cancelling.", "call"] and not upstream.refusals

@@ -109,7 +109,7 @@ def _keep_reminders(plan: Plan, messages: list[Json]) -> None:
 
 def _holds_text(request: Request, plan: Plan) -> bool:
     structured = request.table("output_config").get("format") or request.get("output_format")
-    return plan.injection.hides and bool(structured or plan.options.route.hold_text)
+    return plan.injection.may_hide_rounds and bool(structured or plan.options.route.hold_text)
 
 
 def _answered(messages: list[Json], names: Mapping[str, str]) -> list[ToolResult]:

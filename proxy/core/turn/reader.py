@@ -114,7 +114,8 @@ class RoundReader:
                 self._guard = None
             elif block.kind == "tool_use":
                 return True
-        return self._holds_text and block.kind == "text"
+        may_be_hidden = self._injection.hides or self._guard is not None
+        return self._holds_text and may_be_hidden and block.kind == "text"
 
     def _show(self, frame: Frame, block: Block | None) -> None:
         if block is None:
