@@ -111,3 +111,16 @@ async def test_a_checkpoint_in_native_mode_leaves_one_document(
     upstream.will(reply("{}"))
     await chat.say("Why?")
     assert outline(upstream.seen[-1])[1] == ["Cancelling.", "call"] and not upstream.refusals
+
+
+async def test_arms_that_go_on_from_one_call_share_no_thought(start, upstream):
+    proxy = await start('[routes.a]\npolicy = "none"\n[routes.b]\npolicy = "airline"')
+    first, second = Chat(f"{proxy.url}/r/a"), Chat(f"{proxy.url}/r/b")
+    upstream.will(reply(call()), reply(think("Mine.")), *[reply("Same.")] * 4)
+    await first.say("Hi")
+    second.messages = list(first.messages)
+    for chat in (first, second):
+        await chat.answer_calls()
+    for chat, thoughts in ((first, ["Mine."]), (second, [])):
+        await chat.say("More")
+        assert thoughts_in(upstream.seen[-1]) == thoughts

@@ -36,8 +36,13 @@ class WholeTurn:
 
 def needs_plain_reply(plan: Plan) -> bool:
     """Whether even a reply with nothing hidden and no thinking must be remembered."""
-    marks = plan.options.marks_plain_replies and plan.injection.mode != "off"
+    marks = _marks_plain_reply(plan) and plan.injection.mode != "off"
     return bool(marks or plan.thread or plan.drops_earlier_thinking or plan.unfinished.record)
+
+
+def _marks_plain_reply(plan: Plan) -> bool:
+    """After an anchor, a reply with no mark is given another arm's record, as after a switch."""
+    return plan.options.marks_plain_replies or plan.chain.anchored
 
 
 def remember_turn(plan: Plan, turn: WholeTurn) -> dict[bytes, bytes]:
@@ -77,7 +82,7 @@ def _ways_back(
         arm = Arm.of(plan.injection)
         if record:
             stored[arm.copy_key(key)] = record
-        elif options.marks_plain_replies:
+        elif _marks_plain_reply(plan):
             stored[arm.plain_key(key)] = records.mark(conversation)
     if options.label and not live_calls(shown) and (text := words(shown)):
         text_keys = by_text.TextKeys(options.owner, chain.who)
