@@ -6,6 +6,7 @@ from urllib.parse import quote_plus
 
 import pytest
 
+from proxy.core.wire.blocks import texts_in
 from proxy.core.wire.failures import Failure
 from tests.support.replies import error
 
@@ -58,3 +59,11 @@ def test_a_quote_from_the_middle_is_noticed():
 def test_an_error_too_long_to_search_is_masked_only_if_something_is_hidden():
     page = Failure.from_status(500, b"<p>x</p>" * 200_000, None, 0)
     assert page.quotes([THOUGHT]) and not page.quotes([])
+
+
+def test_an_emoji_in_escaped_json_does_not_break_a_quote():
+    assert quotes(json.dumps("🙂 yes 🙂 no 🙂 maybe"), "🙂 yes 🙂 no 🙂 maybe")
+
+
+def test_every_text_of_a_call_counts_however_deep():
+    assert sorted(texts_in({"type": "tool_use", "input": {"a": ["x", {"b": "y"}]}})) == ["x", "y"]
