@@ -4,8 +4,10 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY proxy proxy
 COPY policies policies
+# For AWS signing or traces, add: --build-arg EXTRAS='[aws,otel]'
+ARG EXTRAS=""
 RUN python -m venv --without-pip /opt/think-proxy \
-	&& python -m pip --python /opt/think-proxy/bin/python install --no-cache-dir --constraint constraints.txt .
+	&& python -m pip --python /opt/think-proxy/bin/python install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-log-init --home-dir /var/lib/think-proxy think-proxy \
