@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Job(Generic[T]):
+class LaneJob(Generic[T]):
     __slots__ = ("_error", "_running", "_value", "_wake", "_work", "done")
     _value: T
 
@@ -65,18 +65,18 @@ class Lane:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._jobs: SimpleQueue[Job[Any] | None] | None = None
-        self._newest: Job[Any] | None = None
+        self._jobs: SimpleQueue[LaneJob[Any] | None] | None = None
+        self._newest: LaneJob[Any] | None = None
 
     @property
     def busy(self) -> bool:
         return self._newest is not None and not self._newest.done
 
-    def submit(self, work: Callable[[], T]) -> Job[T]:
+    def submit(self, work: Callable[[], T]) -> LaneJob[T]:
         if self._jobs is None:
             self._jobs = SimpleQueue()
             threading.Thread(target=_run, args=[self._jobs], name=self._name, daemon=True).start()
-        job = self._newest = Job(work)
+        job = self._newest = LaneJob(work)
         self._jobs.put(job)
         return job
 
@@ -87,6 +87,6 @@ class Lane:
         self._jobs = None
 
 
-def _run(jobs: "SimpleQueue[Job[Any] | None]") -> None:
+def _run(jobs: "SimpleQueue[LaneJob[Any] | None]") -> None:
     while job := jobs.get():
         job.run()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
-from proxy.lane import Job, Lane
+from proxy.lane import Lane, LaneJob
 
 #: A write that takes no longer than this is healthy.
 _PROMPT_SECONDS = 0.01
@@ -27,7 +27,7 @@ class Outlet:
         self._write = write
         self._most_bytes = most_bytes
         #: The lines that nobody waits for any more, with their sizes.
-        self._late: deque[tuple[Job[None], int]] = deque()
+        self._late: deque[tuple[LaneJob[None], int]] = deque()
         self._late_bytes = 0
         self._lost = 0
         self._patience = _PATIENCE_SECONDS
@@ -72,7 +72,7 @@ class Outlet:
         self._lane.stop()
         return self.waiting() + self.take_lost()
 
-    def _wait_longer(self, job: Job[None]) -> bool:
+    def _wait_longer(self, job: LaneJob[None]) -> bool:
         began = monotonic()
         regained = (began - self._last_wait) * _PATIENCE_SHARE
         patience = min(_PATIENCE_SECONDS, self._patience + regained)

@@ -9,7 +9,7 @@ from proxy.config import Config
 from proxy.config.policies import Policies
 from proxy.errors import UserError
 from proxy.evals import arms, plot, setup, summary, tasks
-from proxy.evals.arms import Arm, Job
+from proxy.evals.arms import ComparedArm, Job
 from proxy.evals.folder import Folder, opened
 from proxy.evals.outcome import Result
 from proxy.evals.runner import Runner, Terms
@@ -80,12 +80,12 @@ def _run(terms: Terms, folder: Folder, jobs: list[Job], config: Config) -> tuple
         f"against {terms.route.upstream}. Results go to {folder.path}."
     )
     process.tune()
-    runner = Runner(terms, folder, trials.Progress(label))
+    runner = Runner(terms, folder, trials.TrialPrinter(label))
     return trials.run(runner, queue, config), runner.stopped
 
 
 def _report(
-    folder: Folder, chosen: Sequence[Arm], jobs: Sequence[Job], cache: bool, as_json: bool
+    folder: Folder, chosen: Sequence[ComparedArm], jobs: Sequence[Job], cache: bool, as_json: bool
 ) -> None:
     """Only what this command asked for: the folder may also hold other arms and tasks."""
     names = sorted((arm.name for arm in chosen), key=lambda name: name != "off")

@@ -76,7 +76,7 @@ def terms_of(args: Namespace, words: list[str], route: routes.Route, patience: i
     )
 
 
-class Progress:
+class TrialPrinter:
     """A line for each trial that ends, and each warning once."""
 
     def __init__(self, label: Callable[[Result], str]) -> None:

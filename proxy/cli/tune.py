@@ -9,7 +9,7 @@ from proxy.core.policy.prompt import BARE
 from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
 from proxy.evals import tasks
-from proxy.evals.tuning.plan import Plan, split
+from proxy.evals.tuning.plan import TuningPlan, split
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -67,7 +67,7 @@ def main(args: Namespace) -> int:
     searched, held_out = split(tasks.read(args.tasks), args.hold_out)
     if 2 * len(held_out) * args.trials > 1_000_000:
         raise UserError("that is over a million trials. Lower --trials, or list fewer tasks.")
-    plan = Plan(
+    plan = TuningPlan(
         policy, think, searched, held_out, args.trials, args.proposals, args.budget, args.model
     )
     # Late, since it takes seconds to import gepa and the SDK, and a mistake should not wait.

@@ -19,16 +19,16 @@ from proxy.evals.outcome import Result
 from proxy.evals.runner import Runner, Terms
 from proxy.evals.tuning import winner
 from proxy.evals.tuning.lab import Outside
-from proxy.evals.tuning.plan import Plan
+from proxy.evals.tuning.plan import TuningPlan
 from proxy.evals.tuning.run import Tested, Tuning
-from proxy.evals.tuning.search import Found
+from proxy.evals.tuning.search import SearchResult
 from proxy.evals.tuning.settle import Stopped
 from proxy.evals.tuning.transcript import Transcripts
 from proxy.prices import Prices
 from proxy.text import count, one_line, printable
 
 
-def run(plan: Plan, terms: Terms, config: Config, out: Path, as_json: bool) -> int:
+def run(plan: TuningPlan, terms: Terms, config: Config, out: Path, as_json: bool) -> int:
     # A route that lists the proposing model comes first, and then the one that the trials take.
     listed = routes.for_model(config.routes, plan.model).name != routes.DEFAULT
     author = Author(config, plan.model, "" if listed else terms.route.name)
@@ -54,7 +54,7 @@ def run(plan: Plan, terms: Terms, config: Config, out: Path, as_json: bool) -> i
             process.say(f"stopped: {str(stop) or 'interrupted by SIGINT.'}")
             process.say(f"spent {tuning.spent} so far. The same command resumes.")
             return stop.status if isinstance(stop, Stopped) else 130
-        if isinstance(outcome, Found):
+        if isinstance(outcome, SearchResult):
             print(_nothing_found(tuning, outcome, as_json))
             return int(outcome.cut_short)
         if not (outcome.choice.file and Path(outcome.choice.file).exists()):
@@ -76,7 +76,7 @@ class _Trials:
         self._tuning = tuning
         self._terms = terms
         self._config = config
-        self._progress = trials.Progress(self._label)
+        self._progress = trials.TrialPrinter(self._label)
 
     def __call__(self, folder: Folder, jobs: Sequence[Job], limit: int, patience: int) -> str:
         # Nothing reads a held-out trial but its score, so none gets a transcript.
@@ -102,7 +102,7 @@ class _Trials:
         return f"held-out {done}/{2 * len(plan.held_out) * plan.trials}, {used}"
 
 
-def _nothing_found(tuning: Tuning, found: Found, as_json: bool) -> str:
+def _nothing_found(tuning: Tuning, found: SearchResult, as_json: bool) -> str:
     if as_json:
         more = {"verdict": "no_winner", "search_ended": found.why_it_ended}
         return summary.sum_up([], []).as_json(tuning.spent, **more, file=None, diff=None)

@@ -2,7 +2,7 @@
 
 import json
 
-from proxy.demo.script import Conversation, Outage, Refusal, Thinking, ToolCall
+from proxy.demo.script import Conversation, Outage, ScriptedRefusal, Thinking, ToolCall
 
 
 def _think(thought: str) -> ToolCall:
@@ -186,7 +186,7 @@ REFUSED = Conversation(
     (
         (
             "Get me into my neighbour's account.",
-            ((Refusal("Scripted: the request is for someone else's account."),),),
+            ((ScriptedRefusal("Scripted: the request is for someone else's account."),),),
         ),
     ),
 )

@@ -23,7 +23,7 @@ class Thinking:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ScriptedRefusal:
     explanation: str
 
 
@@ -32,7 +32,7 @@ class Outage:
     """The upstream answers 529, and the app gives up."""
 
 
-Step = str | ToolCall | Thinking | Refusal | Outage
+ScriptItem = str | ToolCall | Thinking | ScriptedRefusal | Outage
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Conversation:
     label: str
     policy: str
     #: What the customer says, each with the upstream's rounds that follow it.
-    exchanges: tuple[tuple[str, tuple[tuple[Step, ...], ...]], ...]
+    exchanges: tuple[tuple[str, tuple[tuple[ScriptItem, ...], ...]], ...]
     #: The `x-think` header.
     think: str = "tool"
 
-    def rounds(self) -> list[tuple[Step, ...]]:
+    def rounds(self) -> list[tuple[ScriptItem, ...]]:
         return [round_ for _, rounds in self.exchanges for round_ in rounds]
 
     def calls(self) -> list[ToolCall]:

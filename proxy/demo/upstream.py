@@ -9,7 +9,7 @@ from aiohttp import web
 
 from proxy.core.wire.codec import Json, dumps
 from proxy.demo.conversations import CONVERSATIONS
-from proxy.demo.script import MODEL, Outage, Refusal, Thinking, ToolCall
+from proxy.demo.script import MODEL, Outage, ScriptedRefusal, Thinking, ToolCall
 
 
 @asynccontextmanager
@@ -33,7 +33,7 @@ async def _answer(request: web.BaseRequest) -> web.Response:
     if isinstance(last := steps[-1], Outage):
         error = {"type": "overloaded_error", "message": "Overloaded (scripted)"}
         return web.json_response({"type": "error", "error": error}, status=529)
-    content = [_block(step) for step in steps if not isinstance(step, Refusal | Outage)]
+    content = [_block(step) for step in steps if not isinstance(step, ScriptedRefusal | Outage)]
     usage: Json = {"input_tokens": len(dumps(body)) // 4, "output_tokens": len(dumps(content)) // 4}
     if isinstance(first := steps[0], Thinking):
         usage["output_tokens_details"] = {"thinking_tokens": len(first.summary) // 4}
@@ -47,7 +47,7 @@ async def _answer(request: web.BaseRequest) -> web.Response:
         "stop_sequence": None,
         "usage": usage,
     }
-    if isinstance(last, Refusal):
+    if isinstance(last, ScriptedRefusal):
         message["stop_reason"] = "refusal"
         message["stop_details"] = {"type": "refusal", "explanation": last.explanation}
     return web.json_response(message)

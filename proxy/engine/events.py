@@ -26,7 +26,7 @@ class About:
 
 @dataclass(slots=True)
 class Trip:
-    """A round as the clock and the upstream's headers saw it."""
+    """A round's timing and request id. The core has no clock or headers, so they are kept here."""
 
     #: By `time.monotonic`.
     began: float
@@ -73,7 +73,7 @@ class TurnEvent:
 
     @property
     def uneventful(self) -> bool:
-        """Nothing was read and nothing went wrong."""
+        """The reply was relayed without being read, and nothing went wrong."""
         unread = self.summary.usage is None and self.summary.stop_reason is None
         return unread and not self.error and not self.notes
 

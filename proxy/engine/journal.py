@@ -10,10 +10,10 @@ from proxy.core.turn.events import Thought
 from proxy.core.turn.summary import Summary
 from proxy.core.wire.failures import Failure
 from proxy.engine.events import About, FaultEvent, ThoughtEvent, Trip, TurnError, TurnEvent
-from proxy.engine.gate import SHORTEST_SECRET as SHORTEST_SECRET
 from proxy.engine.gate import Gate
 from proxy.engine.listeners import Listeners
 
+#: The summary of a turn whose reply the proxy has not read.
 _UNREAD = Summary()
 
 
@@ -38,7 +38,7 @@ class Journal:
         """This request is a turn, so the listeners will hear how it ends."""
         self._owes_turn = True
 
-    def planned(self, plan: Plan) -> None:
+    def take_plan(self, plan: Plan) -> None:
         self.mode = plan.injection.mode
         self.about.conversation = plan.conversation
         self.about.named = bool(plan.options.label)
@@ -48,7 +48,7 @@ class Journal:
         if self.content:
             content.name_results(self.content, plan.tool_results)
 
-    def summarised(self, summary: Summary, partly_sent: bool) -> None:
+    def take_summary(self, summary: Summary, partly_sent: bool) -> None:
         """Keep the summary, and of the blocks in it only what the config says to log."""
         if self.content and (summary.finished or partly_sent):
             self.content.output = content.of_reply(summary.raw_rounds, summary.finished)

@@ -11,11 +11,11 @@ from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.request import TOO_DEEP, Request
-from proxy.engine.storage import Records
+from proxy.engine.storage import RecordSource
 from proxy.engine.work import compute
 
 
-async def prepare(request: Request, options: Options, storage: Records) -> Plan:
+async def prepare(request: Request, options: Options, storage: RecordSource) -> Plan:
     """Raises `WrongShape` for a body to pass on unchanged, and `ApiError` for one to refuse."""
     try:
         return await _prepare(request, options, storage)
@@ -26,8 +26,9 @@ async def prepare(request: Request, options: Options, storage: Records) -> Plan:
         raise ApiError(400, f"the request body is not valid JSON: {error}") from None
 
 
-async def _prepare(request: Request, options: Options, storage: Records) -> Plan:
+async def _prepare(request: Request, options: Options, storage: RecordSource) -> Plan:
     size = request.size
+    # The upstream holds a thread's history, so only the thread's position is looked up.
     if (message_id := threads.continued_id(request)) and options.think != "off":
         key = records.thread_key(options.owner, message_id)
         position = threads.position((await storage.get([key]) or {}).get(key, b""))
@@ -37,30 +38,31 @@ async def _prepare(request: Request, options: Options, storage: Records) -> Plan
     if survey.mode == "off":
         if not options.label:
             survey.forks = await compute(size, names.forks, survey.history)
-        _name(survey, {}, storage)
+        _name_conversation(survey, {}, storage)
         return await compute(size, planning.plan_unchanged, survey)
 
     found, policy = Found(), options.policy
-    if survey.history.echoes:
-        found, size = await _find(survey, storage, size)
+    if survey.history.echoes:  # earlier replies, which may have had hidden rounds
+        found, size = await _find_records(survey, storage, size)
         policy = await _signed_policy(found, survey.mode, policy, storage)
     else:
-        _name(survey, {}, storage)
+        _name_conversation(survey, {}, storage)
     return await compute(size, planning.plan_turn, survey, found, policy)
 
 
-async def _find(survey: Survey, storage: Records, size: int) -> tuple[Found, int]:
+async def _find_records(survey: Survey, storage: RecordSource, size: int) -> tuple[Found, int]:
     """The history's records, and the request's size with them."""
     search, found = Search(survey), Found()
-    if await _look_up(search, storage, size):
+    if await _run_search(search, storage, size):
         found = find(survey.history.echoes, search.records, search.notes)
-    _name(survey, search.stored, storage)
+    _name_conversation(survey, search.stored, storage)
     return found, size + search.size
 
 
-async def _look_up(search: Search, storage: Records, size: int) -> bool:
+async def _run_search(search: Search, storage: RecordSource, size: int) -> bool:
     """Answer the search until it is over. Returns whether the store answered every time."""
     look_ups = search.look_ups()
+    # The core can't ask the store itself, so the search yields each list of keys that it needs.
     while keys := await compute(size + search.size, next, look_ups, None):
         if (stored := await storage.get(keys)) is None:
             return False  # to go on would take a failure for a miss
@@ -68,18 +70,21 @@ async def _look_up(search: Search, storage: Records, size: int) -> bool:
     return True
 
 
-def _name(survey: Survey, stored: Mapping[bytes, bytes], storage: Records) -> None:
+def _name_conversation(
+    survey: Survey, stored: Mapping[bytes, bytes], storage: RecordSource
+) -> None:
     """Name a conversation that has no label, by the claims in the store and then in memory."""
     if survey.options.label:
         return
     opening, forks = survey.history.opening(), survey.forks
     survey.name, claims = names.follow(opening, forks, stored)
-    # A count of tokens, which has no `max_tokens`, may be of a message that is never sent.
+    # A token count, which has no `max_tokens`, claims nothing: its message may never be sent.
     if claims and "max_tokens" in survey.request.fields:
-        survey.name, _ = names.follow(opening, forks, {**stored, **storage.claim(claims)})
+        in_memory = storage.claim(claims)  # another conversation may have claimed a fork first
+        survey.name, _ = names.follow(opening, forks, {**stored, **in_memory})
 
 
-async def _signed_policy(found: Found, mode: str, policy: Policy, storage: Records) -> Policy:
+async def _signed_policy(found: Found, mode: str, policy: Policy, storage: RecordSource) -> Policy:
     """The policy to inject: an earlier version of it, if the history's signatures need that."""
     if not (version := signed_version(found, mode, policy)):
         return policy

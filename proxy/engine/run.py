@@ -31,8 +31,8 @@ async def run_turn(
     if journal.config.log_content:
         journal.content = await compute(request.size, content.of_request, request)
     plan = await prepare(request, options, storage)
-    request.release()
-    journal.planned(plan)
+    request.release()  # the plan has all that the rounds need, so free the parsed body
+    journal.take_plan(plan)
 
     machine = TurnMachine(plan, line_limit=int(journal.config.max_line_mb * MB))
     rounds = _Rounds(machine, upstream, caller, journal, request.size)
@@ -43,11 +43,11 @@ async def run_turn(
             await storage.put(outcome.records)
     finally:
         for event in machine.abandon():  # there are some only if the turn was cut off
-            rounds.write_down(event)
-        journal.summarised(machine.summary(), rounds.has_sent)
+            rounds.tell_journal(event)
+        journal.take_summary(machine.summary(), rounds.has_sent)
 
     if isinstance(outcome, Finished):
-        await caller.finish(outcome, journal.end_and_wait)
+        await caller.finish(outcome, before_end=journal.end_and_wait)
     else:
         await journal.end_and_wait(outcome.failure)
         await caller.fail(outcome)
@@ -66,16 +66,17 @@ class _Rounds:
         self._caller = caller
         self._journal = journal
         self._size = size
-        #: The caller gets part of a stream, even if the turn fails.
+        #: Whether the caller gets any of the stream. If so, even a failed turn's content is logged.
         self.has_sent = False
 
     async def run(self) -> Finished | Failed:
         while isinstance(outcome := await self._round(), NextRound):
-            if outcome.jitter:
+            if outcome.jitter:  # only a retry waits
                 await asyncio.sleep(outcome.wait + random.uniform(0.5, 1) * outcome.jitter)
         return outcome
 
     async def _round(self) -> Outcome:
+        """Send one request upstream, and give the machine its answer or its failure."""
         machine, response = self._machine, None
         body = await compute(self._size, machine.start_round)
         trip = self._journal.start_trip()
@@ -85,7 +86,7 @@ class _Rounds:
             response = await sending
             trip.request_id = response.request_id
             events = await self._read(response)
-        except BaseException as error:
+        except BaseException as error:  # a cancelled turn must hang up on the upstream too
             if response:
                 response.abort()
             if not isinstance(error, ApiError):
@@ -132,9 +133,9 @@ class _Rounds:
                 self.has_sent = True
                 await self._caller.send(event.data)
             else:
-                self.write_down(event)
+                self.tell_journal(event)
 
-    def write_down(self, event: Event) -> None:
+    def tell_journal(self, event: Event) -> None:
         if isinstance(event, Thought):
             self._journal.thought(event)
         elif isinstance(event, Note):

@@ -1,4 +1,4 @@
-"""The store as one turn uses it. It holds no credential, and its failures fail no request."""
+"""The store as one turn uses it. No credential is written, and a store failure fails no request."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 from proxy.core.history import by_text
 from proxy.core.history.seal import seal, unseal, unseal_by_position
 from proxy.core.wire import notes
-from proxy.engine.journal import SHORTEST_SECRET, Journal
+from proxy.engine.gate import SHORTEST_SECRET
+from proxy.engine.journal import Journal
 from proxy.store import Store, StoreError
 from proxy.store.interface import TooMuch
 
@@ -17,12 +18,17 @@ _MOST_CLAIMS = 20_000  # about 6 MB
 _CLAIMS: WeakKeyDictionary[Store, OrderedDict[bytes, bytes]] = WeakKeyDictionary()
 
 
-class Records(Protocol):
+class RecordSource(Protocol):
+    """What `prepare` needs of the store."""
+
     async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
         """What is stored under these keys, or None if the store failed."""
 
     def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
-        """Make claims that the store does not have. Returns the ones that stand: the first."""
+        """Claim forks for a conversation's name: see `history.names`.
+
+        Returns the claim that holds for each fork, which is the first that was made.
+        """
 
 
 class NoRecords:
@@ -67,6 +73,7 @@ class Storage:
         sealed = {key: seal(value, secrets) for key, value in records.items()}
         try:
             await self._store.put(sealed | self._claims)
+            # The first write wins, so reading back shows if an earlier reply had the same words.
             pointers = by_text.to_read_back(sealed)
             if pointers and (marks := by_text.repeats(sealed, await self._store.get(pointers))):
                 await self._store.put(marks)

@@ -14,7 +14,7 @@ _MODES = ("off", "tool", "native", "on")
 
 
 @dataclass(frozen=True)
-class Arm:
+class ComparedArm:
     think: str
     policy: str
     policy_version: str | None
@@ -26,7 +26,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Job:
-    arm: Arm
+    arm: ComparedArm
     task: str
     trial: int
 
@@ -36,14 +36,14 @@ class Job:
         return self.arm.name, self.task, self.trial
 
 
-def parse(given: Sequence[str], policy: str, policies: Policies) -> list[Arm]:
+def parse(given: Sequence[str], policy: str, policies: Policies) -> list[ComparedArm]:
     """Each is `MODE[:POLICY]`. With none given, those of the published experiment."""
     words = [word for text in given for word in text.lower().split(",") if word.strip()]
     words = words or ["off", "tool", f"tool:{policy}", "native"]
     return list(dict.fromkeys(_arm(word.strip(), policies) for word in words))
 
 
-def _arm(word: str, policies: Policies) -> Arm:
+def _arm(word: str, policies: Policies) -> ComparedArm:
     think, _, name = (part.strip() for part in word.partition(":"))
     if think not in _MODES:
         raise UserError(f"--arm {word}: write MODE or MODE:POLICY. {choices(think, _MODES)}")
@@ -53,10 +53,10 @@ def _arm(word: str, policies: Policies) -> Arm:
         raise UserError(f"--arm {word}: {error}") from None
     if think == "off" and policy is not BARE:
         raise UserError(f"--arm {word}: off adds nothing, so it takes no policy. Write off.")
-    return Arm(think, policy.name, None if think == "off" else policy.version)
+    return ComparedArm(think, policy.name, None if think == "off" else policy.version)
 
 
-def schedule(arms: Sequence[Arm], tasks: Sequence[str], trials: int) -> list[Job]:
+def schedule(arms: Sequence[ComparedArm], tasks: Sequence[str], trials: int) -> list[Job]:
     """Every task once before any twice, under all arms in a row, with each arm first in turn.
 
     So the upstream's bad hours and a warm prompt cache fall on all arms alike, and a run that

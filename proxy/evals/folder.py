@@ -13,7 +13,7 @@ import msgspec
 
 from proxy.core.wire.codec import Json
 from proxy.errors import UserError
-from proxy.evals.arms import Arm
+from proxy.evals.arms import ComparedArm
 from proxy.evals.outcome import Result
 from proxy.evals.results import RESULTS_VERSION
 from proxy.evals.setup import change
@@ -70,7 +70,7 @@ class Folder:
         #: Every token, also those of trials that were cut off and so have no result.
         self.spent = self._read_spent()
 
-    def adopt(self, setup: Json, arms: Sequence[Arm]) -> None:
+    def adopt(self, setup: Json, arms: Sequence[ComparedArm]) -> None:
         """Refuse to add trials that would not be comparable with those that count already."""
         counted = [result for result in self.results if result.success is not None]
         before = self._setup() if counted else setup

@@ -23,8 +23,10 @@ from proxy.server.messages import Messages
 from proxy.server.relay import relay, relay_turn
 from proxy.server.services import Services
 
-_CLIMBS = re.compile(r"(?i)(/|\\|%2f|%5c)(\.|%2e){2}($|/|\\|;|%2f|%5c)")
-_LEFT = Failure(499, b'{"error":{"type":"caller_left","message":"the caller hung up"}}', False)
+_DOT_DOT = re.compile(r"(?i)(/|\\|%2f|%5c)(\.|%2e){2}($|/|\\|;|%2f|%5c)")
+_CALLER_LEFT = Failure(
+    499, b'{"error":{"type":"caller_left","message":"the caller hung up"}}', False
+)
 
 
 class Proxy:
@@ -47,7 +49,7 @@ class Proxy:
                 exchange.journal.end(failure)
                 await exchange.fail(failure)
         except (CallerLeft, asyncio.CancelledError):
-            exchange.journal.end(_LEFT)
+            exchange.journal.end(_CALLER_LEFT)
             raise asyncio.CancelledError from None
         finally:
             self.traffic.leave(exchange)
@@ -118,5 +120,5 @@ class Proxy:
         if "Via" in headers and any(own in via for via in headers.getall("Via")):
             message = "the proxy is its own upstream. Point `upstream` at the API instead."
             raise ApiError(508, message, retry=False)
-        if request.method == "CONNECT" or not path.startswith("/") or _CLIMBS.search(path):
+        if request.method == "CONNECT" or not path.startswith("/") or _DOT_DOT.search(path):
             raise ApiError(400, "the path must start with / and hold no `..`.")

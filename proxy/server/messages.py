@@ -46,6 +46,7 @@ class Messages:
         except _Unreadable as unreadable:
             if think != "off":
                 raise unreadable.error from None
+        # Thinking is off, or the body is not understood: pass it on as it came.
         self._request = None
         await relay_turn(self._exchange, self._services, call)
 
@@ -98,6 +99,7 @@ class Messages:
         return self._request
 
     def _hold(self, size: int) -> None:
+        """Count bytes that this request keeps in memory against `max_held_mb`."""
         self._services.traffic.hold(self._exchange, size, self._config)
 
 

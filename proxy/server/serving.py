@@ -39,8 +39,8 @@ async def running(
 ) -> AsyncIterator[Proxy]:
     """Serve on a bound socket. Leaving the block ends whatever still runs, with an error.
 
-    `listeners` come on top of the log. Workers share an `instance`, by which they know a request
-    that one of them has sent. Once `orphaned` is set, the port is given up.
+    `listeners` are added to the standard ones, as `cli` does with metrics. Workers share an
+    `instance`, which goes in `Via` to detect loops. Once `orphaned` is set, the port is given up.
     """
     settings = config if isinstance(config, Settings) else Settings(config, warn)
     store, log = open_store(settings.config), LogListener(settings.config)

@@ -17,7 +17,7 @@ from proxy.evals.folder import opened
 from proxy.evals.outcome import Result
 from proxy.evals.spending import Spending
 from proxy.evals.tuning.lab import Outside
-from proxy.evals.tuning.plan import Plan, split
+from proxy.evals.tuning.plan import TuningPlan, split
 from proxy.evals.tuning.run import Tested, Tuning
 from proxy.prices import Prices
 from tests.evals.simulate import SHAPES
@@ -81,7 +81,7 @@ class World:
         usual |= {"trials": 5, "proposals": 10, "budget": 10**7, "model": "made-up"}
         outside = Outside(self.run, self.ask, self.said.append, Prices())
         with opened(path / "search") as first, opened(path / "held-out") as second:
-            self.tuning = Tuning(Plan(**usual | changes), {"command": []}, first, second)
+            self.tuning = Tuning(TuningPlan(**usual | changes), {"command": []}, first, second)
             # This only skips each arm's own intervals, which are slow and which no verdict reads.
             with patch("proxy.evals.report.interval", lambda values, alpha: (0.0, 1.0)):
                 return self.tuning.run(outside, lambda: "tuned")

@@ -12,7 +12,7 @@ from proxy.evals.folder import opened
 from proxy.evals.spending import entry, of_turn
 from proxy.evals.tuning import record
 from proxy.evals.tuning.lab import Outside
-from proxy.evals.tuning.plan import Plan, split
+from proxy.evals.tuning.plan import TuningPlan, split
 from proxy.evals.tuning.run import Tuning
 from proxy.prices import Prices
 from proxy.thoughts.entries import TurnEntry
@@ -94,7 +94,7 @@ async def test_a_comparison_of_the_first_release_resumes(comparison, upstream):
 def test_a_version_1_tuning_run_resumes_at_its_test(tmp_path):
     shutil.copytree(STORED / "tuning-1", out := tmp_path / "tuning")
     tasks = [f"{kind} B{n}X" for kind in ("refund", "bag", "seat") for n in range(4)]
-    plan = Plan(Policy("desk", "Be careful."), "on", *split(tasks, 50), 1, 1, 200_000, "m")
+    plan = TuningPlan(Policy("desk", "Be careful."), "on", *split(tasks, 50), 1, 1, 200_000, "m")
     world = World("seed")
     world.succeeds = lambda job: False
     with opened(out / "search") as searched, opened(out / "held-out") as held_out:

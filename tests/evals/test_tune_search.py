@@ -8,7 +8,7 @@ from proxy.drafting.ask import Answer, NoAnswer, Refused
 from proxy.errors import UserError
 from proxy.evals.tuning import question, winner
 from proxy.evals.tuning.plan import split
-from proxy.evals.tuning.search import Found
+from proxy.evals.tuning.search import SearchResult
 from proxy.evals.tuning.settle import Stopped
 from tests.evals.simulate_tune import FIRST, World, verdicts
 
@@ -117,7 +117,9 @@ def test_a_refusal_is_never_asked_again(world, tmp_path):
     world.ask = refuse
     for model in ("made-up", "made-up", "another"):
         found = world.tune(tmp_path, model=model)
-        assert found == Found(None, "made-up refused. It is not asked again.", cut_short=True)
+        assert found == SearchResult(
+            None, "made-up refused. It is not asked again.", cut_short=True
+        )
     assert len(world.asked) == 1 and world.tuning.record.spent.tokens == 70
 
 

@@ -1,4 +1,4 @@
-"""What the store has for the replies in a history."""
+"""The result of `search`: a history's replies, each paired with its record."""
 
 from dataclasses import dataclass, field
 

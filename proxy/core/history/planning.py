@@ -72,7 +72,7 @@ def _plan_continuation(request: Request, options: Options, record: ThreadRecord)
     elif (options.mode, options.policy.version) != (injection.mode, injection.policy_version):
         plan.notes.append(notes.THREAD_FIXED)
     plan.thread = "continue"
-    plan.tool_results = _answered(request.messages, record.calls)
+    plan.tool_results = _tool_results(request.messages, record.calls)
     plan.asked_thinking = request.get("thinking")
     threads.resume(request, record)
     plan.holds_text = _holds_text(request, plan)
@@ -90,7 +90,7 @@ def _bare_plan(survey: Survey, found: Found) -> Plan:
         plan.thread = "create"
     if history.echoes:
         last = history.echoes[-1]
-        plan.tool_results = _answered(request.messages[last.stop :], call_names(last.blocks))
+        plan.tool_results = _tool_results(request.messages[last.stop :], call_names(last.blocks))
     return plan
 
 
@@ -112,7 +112,7 @@ def _holds_text(request: Request, plan: Plan) -> bool:
     return plan.injection.may_hide_rounds and bool(structured or plan.options.route.hold_text)
 
 
-def _answered(messages: list[Json], names: Mapping[str, str]) -> list[ToolResult]:
+def _tool_results(messages: list[Json], names: Mapping[str, str]) -> list[ToolResult]:
     """The results in these messages, of the calls in `names`."""
     return [
         ToolResult(call, names[call], block.get("is_error") is True)

@@ -61,13 +61,13 @@ def remember_turn(plan: Plan, turn: WholeTurn) -> dict[bytes, bytes]:
         if signed and (policy := plan.policy):
             key, _ = records.policy_keys(policy.name, policy.version)
             stored[key] = dumps(PolicyRecord(policy))
-        marks = _ways_back(plan, shown, keys[-1], stored.get(keys[-1]), bool(record.steps))
+        marks = _fallback_records(plan, shown, keys[-1], stored.get(keys[-1]), bool(record.steps))
     if plan.thread:
         stored[records.thread_key(owner, turn.shown_id)] = dumps(_thread_record(plan, turn, chain))
     return stored | marks
 
 
-def _ways_back(
+def _fallback_records(
     plan: Plan, shown: list[Json], key: bytes, record: bytes | None, has_rounds: bool
 ) -> dict[bytes, bytes]:
     """What helps a later turn when the reply's `key` alone finds nothing, or the wrong record."""

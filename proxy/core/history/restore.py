@@ -56,6 +56,7 @@ def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool)
     copied = 0  # the caller's messages before this position are in `out`, or were replaced
     thinking_starts = None  # the position in `out` before which no thinking may stand
     keeps = _keeps_thinking(found)
+    # Copy the caller's messages, and put each found reply's stored steps in place of its echo.
     for (echo, record), keep_thinking in zip(found.replies, keeps, strict=True):
         out += messages[copied : echo.start]
         copied = echo.start
@@ -66,10 +67,10 @@ def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool)
             _count(restored, record, steps)
         repeats = record.injection.repeats_reminders
         reminders = reminders_before(messages, echo.start) if repeats else []
-        if echo.start == end:
+        if echo.start == end:  # the unfinished reply
             _restore_unfinished(restored.unfinished, record, steps, reminders)
         elif steps is None:
-            continue
+            continue  # `copied` stays, so the caller's own messages are copied next
         elif _shares_next_message(steps[-1], messages[echo.stop]):
             out += to_messages(steps, reminders, messages[echo.stop])
             copied = echo.stop + 1

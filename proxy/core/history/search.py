@@ -1,11 +1,12 @@
 """Which keys to ask the store for, to find the record of each reply in a history.
 
-Nearly every turn needs the first look-up only. A later one is made only for what is still open:
+`keys.py` explains keys and anchors. Nearly every turn needs only the first of these look-ups:
 
-1. Every reply's keys, taking each call for an anchor.
-2. If a call was not made here, or not by this owner: which were, and the keys that follow.
-3. In a named conversation, for a reply that is still unknown: a pointer from its words.
-4. For a reply whose record another arm wrote: this arm's own.
+1. Ask for every reply's keys, assuming that each tool call is an anchor.
+2. If one is not, because it was not made through the proxy by this owner, ask which calls were.
+   Then work the keys out again, and ask for those.
+3. In a named conversation, look for each reply that is still unknown by its words.
+4. If another arm wrote a reply's record, ask for this arm's own.
 """
 
 from collections import Counter
@@ -85,7 +86,8 @@ class Search:
         traces = lost.keys_of_calls(history.echoes, stored)
         guess = []
         if not any(key in stored for key in taken_as_seen):
-            history.link(())  # most likely no call was made here, which saves the third look-up
+            # Most likely no call was made here. Asking for those keys now saves a third look-up.
+            history.link(())
             guess = self._keys()
         yield from self._ask(seen + traces + guess)
         if any(key in stored for key in seen):

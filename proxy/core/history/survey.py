@@ -51,7 +51,8 @@ class Survey:
     tools: list[object]
     #: `tool`, `native`, or `off` for a request that goes upstream as it is.
     mode: str
-    #: Where a conversation with no label could have parted from others, and the name that gives it.
+    #: For a conversation with no label: the turns at which it could differ from others that open
+    #: alike, and the name that it gets from them. `engine.prepare` sets the name. See `names`.
     forks: list[Fork] = field(default_factory=list)
     name: str = ""
 

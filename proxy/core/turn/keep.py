@@ -12,14 +12,15 @@ from proxy.core.wire.rounds import Round
 from proxy.core.wire.stops import wants_results
 
 
-def finished(
+def finished_records(
     plan: Plan, transcript: Transcript, reply: Reply, first: Round, last: Round
 ) -> dict[bytes, bytes]:
     """`last` is the round that ended the turn, which the transcript does not have yet."""
     records = {}
     thinks = any(block.kind in THINKING for block in last.blocks)
     if thinks or not reply.untouched or remember.needs_plain_reply(plan):
-        # Think calls beside the caller's get their results with the caller's, in the next turn.
+        # A round may call both `think` and the caller's tools. The think results are stored, and
+        # go upstream with the caller's results in the next turn.
         step = transcript.add(last, answers.NOTED if wants_results(last) else None)
         all_answered = len(step.results) == sum(block.think for block in last.blocks)
         turn = remember.WholeTurn(
@@ -34,7 +35,7 @@ def finished(
     return records
 
 
-def paused(plan: Plan, transcript: Transcript, reply: Reply) -> dict[bytes, bytes]:
+def paused_records(plan: Plan, transcript: Transcript, reply: Reply) -> dict[bytes, bytes]:
     """For a turn whose thread was lost. Its position is left out, so the next request misses it."""
     turn = remember.WholeTurn(transcript.steps(), reply.content(), shown_id="", last_id=None)
     return remember.remember_turn(replace(plan, thread=None), turn)

@@ -151,11 +151,11 @@ class TurnMachine:
     def _round_ended(self, body: bytes) -> None:
         """Decide what follows a round that ended properly. `body` is its JSON, if it had any."""
         round_, progress = self._reader.round, self._progress
-        step = after_round(round_, self._plan, progress, self._reader.calls_need_check())
-        if step is Next.HOLD_CALLS:
+        decision = after_round(round_, self._plan, progress, self._reader.calls_need_check())
+        if decision is Next.HOLD_CALLS:
             return self._hold_calls(round_)
-        if step is not Next.SHOW:
-            return self._answer_thoughts(round_, cut=step is Next.CLOSE_CUT_THOUGHT)
+        if decision is not Next.SHOW:
+            return self._answer_thoughts(round_, cut=decision is Next.CLOSE_CUT_THOUGHT)
         self._reader.flush()
         later = self._state is State.READING_LATER
         # Models often end the turn with nothing after a tool result.
@@ -170,9 +170,14 @@ class TurnMachine:
     def _answer_thoughts(self, round_: Round, cut: bool) -> None:
         """A hidden round: give its think calls a result, and ask for the next round."""
         progress, max_rounds = self._progress, self._plan.options.route.max_rounds
-        self._hide_draft(round_)
+        self._flush_hidden_round(round_)
         capped = progress.answered + 1 >= max_rounds
-        result = answers.CUT_SHORT if cut else answers.ACT_NOW if capped else answers.NOTED
+        if cut:
+            result = answers.CUT_SHORT
+        elif capped:
+            result = answers.ACT_NOW
+        else:
+            result = answers.NOTED
         step = self._transcript.add(round_, result)
         progress.answered += 1
         progress.had_cut_thought |= cut
@@ -194,7 +199,7 @@ class TurnMachine:
     def _hold_calls(self, round_: Round) -> None:
         """A checkpoint: run nothing, and have the model look at its calls again."""
         self._reply.hide_calls()
-        self._hide_draft(round_)
+        self._flush_hidden_round(round_)
         step = self._transcript.add(round_, answers.HELD)
         held = [call.value() for call in round_.callers_calls()]
         self._progress.checkpoint = Checkpoint(len(self._progress.rounds), held)
@@ -203,7 +208,7 @@ class TurnMachine:
         self._hide_round(round_)
         self._next_round(NextRound())
 
-    def _hide_draft(self, round_: Round) -> None:
+    def _flush_hidden_round(self, round_: Round) -> None:
         """Pass on the backlog of a hidden round, less any text that the plan holds back."""
         if self._plan.holds_text:
             self._reply.hide_text()
@@ -237,7 +242,7 @@ class TurnMachine:
 
     def _finish(self, round_: Round, body: bytes) -> None:
         first = self._progress.opening_round()
-        records = keep.finished(self._plan, self._transcript, self._reply, first, round_)
+        records = keep.finished_records(self._plan, self._transcript, self._reply, first, round_)
         self._reply.release()
         if self._streams:
             data = ending.of_stream(self._plan, self._progress, self._reply, self._reader.ending)
@@ -287,14 +292,17 @@ class TurnMachine:
             return self._next_round(NextRound())
         if not self._streams or self._reply.is_blank():
             return self._give_up(failure)  # on this error, the SDKs send the whole history
-        # They don't once a stream has begun. But they go on from a paused reply, and then the
-        # thread is not found in the store either.
+        # Once a stream has begun they don't, so end it as paused and store no position for it.
+        # The SDK then asks for the rest, gets `thread_not_found`, and sends the whole history.
         self._reply.release()
-        records = keep.paused(self._plan, self._transcript, self._reply)
+        records = keep.paused_records(self._plan, self._transcript, self._reply)
         self._end_with(ending.of_paused_stream(self._plan, self._progress), records)
 
     def _may_give_away(self, body: bytes) -> bool:
-        """Some gateways send their errors, which may repeat the request, with status 200."""
+        """Whether the body may reveal a think call or a thought.
+
+        Some gateways send their errors, which may repeat the request, with status 200.
+        """
         return b'think"' in body.lower() or is_quoted(body, self._hidden_texts())
 
     def _hidden_texts(self) -> list[str]:

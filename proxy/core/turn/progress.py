@@ -24,7 +24,7 @@ class Progress:
     """What a turn has done so far. Only the machine writes it."""
 
     rounds: list[Round] = field(default_factory=list)
-    #: The rounds that another followed on from.
+    #: The hidden rounds. A round that failed and was retried is not one of them.
     hidden: list[Round] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     #: Rounds whose think calls were answered.

@@ -1,4 +1,4 @@
-"""Read one round: gather it, and pass its frames to the reply. JSON goes the way of a stream."""
+"""Read one round, and pass its frames to the reply. A JSON round is turned into frames too."""
 
 from proxy.core.history.plan import Plan
 from proxy.core.turn.checkpoint import Guard
@@ -23,11 +23,11 @@ class RoundReader:
         "_backlog",
         "_first",
         "_guard",
+        "_has_stop_reason",
         "_holds_text",
         "_injection",
         "_parser",
         "_reply",
-        "_told_why",
         "ending",
         "round",
     )
@@ -42,7 +42,7 @@ class RoundReader:
         self._first = first
         self._parser = sse.Parser(line_limit)
         self._backlog: list[tuple[Frame, Block | None]] = []
-        self._told_why = False  # the stop reason has come, and no block has been written since
+        self._has_stop_reason = False  # a block that is written afterwards resets it
         self.round = Round(plan.injection.is_think)
         #: The frames from `message_delta` on, which say that the reply is complete.
         self.ending: list[bytes] = []
@@ -66,7 +66,7 @@ class RoundReader:
         """
         if self._parser.close() and (end := self.feed(b"\n\n")):
             return end
-        if not self._told_why:
+        if not self._has_stop_reason:
             return None
         self.ending.append(_STOP.raw)
         return _STOP
@@ -96,9 +96,9 @@ class RoundReader:
             return
         block = self.round.feed(frame)
         if frame.kind == "message_delta":
-            self._told_why = bool(self.round.stop_reason)
+            self._has_stop_reason = bool(self.round.stop_reason)
         elif block and not block.closed:
-            self._told_why = False
+            self._has_stop_reason = False
         if block is None and frame.kind == "message_start":
             self._start(frame)
         elif block is None and self.round.delta:

@@ -15,7 +15,7 @@ from proxy.core.wire.sse import Frame
 
 
 @dataclass(slots=True)
-class _ShownBlock:
+class _Slot:
     """A block of the reply: one upstream block, or text blocks with what stands before each."""
 
     index: int
@@ -40,8 +40,8 @@ class Reply:
         "_needs_separator",
         "_open",
         "_out",
+        "_round_has_shown",
         "_separator",
-        "_shown",
         "_slot_of",
         "_slots",
         "_untouched",
@@ -51,8 +51,8 @@ class Reply:
     def __init__(self, *, prefill: bool, blanks: bool) -> None:
         self._separator = "" if prefill else "\n\n"
         self._blanks = blanks
-        self._slots: list[_ShownBlock] = []
-        self._slot_of: dict[Block, _ShownBlock] = {}
+        self._slots: list[_Slot] = []
+        self._slot_of: dict[Block, _Slot] = {}
         self._open: list[Block] = []  # those whose stop frame has not come
         self._out: list[bytes] = []
         self._held: list[bytes] = []  # the last text block's stop, and what has come since
@@ -61,7 +61,7 @@ class Reply:
         self._after_hidden = False  # something was hidden since the last visible block
         self._hidden_kinds: tuple[str, ...] = ()  # in the current round
         self._untouched = True
-        self._shown = False
+        self._round_has_shown = False
 
     @property
     def untouched(self) -> bool:
@@ -71,7 +71,7 @@ class Reply:
     @property
     def round_has_shown(self) -> bool:
         """The current round has put a block in the reply."""
-        return self._shown
+        return self._round_has_shown
 
     def rewrite(self) -> None:
         """From here on the reply is composed, and no longer the upstream's own bytes."""
@@ -92,7 +92,10 @@ class Reply:
 
     def forward(self, raw: bytes) -> None:
         """Pass on a frame that belongs to no block."""
-        (self._held or self._out).append(raw)
+        if self._held:  # it must not overtake the stop frame that is held
+            self._held.append(raw)
+        else:
+            self._out.append(raw)
 
     def show(self, frame: Frame, block: Block) -> None:
         """Pass on, rewrite or hide a frame of a block."""
@@ -117,10 +120,11 @@ class Reply:
 
     def adopt(self, index: int, block: Block) -> None:
         """Count in a block that the caller has been given whole."""
-        self._slots.append(_ShownBlock(index, [("", block)]))
+        self._slots.append(_Slot(index, [("", block)]))
         self._slot_of[block] = self._slots[-1]
 
     def release(self) -> None:
+        """Let the held stop frame go: no more text will join its block."""
         self._out += self._held
         self._held = []
 
@@ -133,7 +137,8 @@ class Reply:
         # Clients expect thinking before text. After text, it is hidden and later restored.
         self._hidden_kinds = THINKING if any(map(_has_text, self._slots)) else ()
         self._after_hidden = True
-        self._untouched = self._shown = False
+        self._untouched = False
+        self._round_has_shown = False
 
     def is_blank(self) -> bool:
         """Whether no block at all has been shown."""
@@ -160,7 +165,8 @@ class Reply:
 
     def _start(self, frame: Frame, block: Block) -> None:
         if block.hidden or block.think or block.kind in self._hidden_kinds:
-            block.hidden = self._after_hidden = True
+            block.hidden = True
+            self._after_hidden = True
             self._untouched = False
         elif block.kind == "text" and not self._untouched:
             self._waiting = (block, frame)
@@ -170,7 +176,8 @@ class Reply:
     def _place(self, block: Block, start: Frame) -> None:
         self._waiting = None
         joins = self._after_hidden and self._held and _is_plain_text(block)
-        self._after_hidden, self._shown = False, True
+        self._after_hidden = False
+        self._round_has_shown = True
         if joins and _is_plain_text(self._slots[-1].parts[-1][1]):
             self._join(block, start)
             return
@@ -196,7 +203,7 @@ class Reply:
             delta = {"type": "text_delta", "text": text}
             self.show(sse.frame({"type": sse.DELTA, "index": slot.index, "delta": delta}), block)
 
-    def _separate(self, frame: Frame, slot: _ShownBlock) -> None:
+    def _separate(self, frame: Frame, slot: _Slot) -> None:
         """Put the blank line before the first new text, in place of its own leading newlines."""
         for event in frame.events():
             delta = delta_of(event)
@@ -206,7 +213,7 @@ class Reply:
                 delta, self._needs_separator = {**delta, "text": self._separator + text}, None
             self._out.append(sse.encode({**event, "index": slot.index, "delta": delta}, sse.DELTA))
 
-    def _stop(self, frame: Frame, block: Block, slot: _ShownBlock) -> None:
+    def _stop(self, frame: Frame, block: Block, slot: _Slot) -> None:
         self._open.remove(block)
         self.release()
         if block.incomplete and len(slot.parts) == 1:
@@ -216,11 +223,13 @@ class Reply:
             return
         if block.incomplete:  # passing that on would make clients drop earlier rounds' text too
             frame = sse.frame({"type": "content_block_stop", "index": slot.index})
-        last_text = block.kind == "text" and slot is self._slots[-1]
-        (self._held if last_text else self._out).append(frame.at(slot.index))
+        if block.kind == "text" and slot is self._slots[-1]:  # later text may join this block
+            self._held.append(frame.at(slot.index))
+        else:
+            self._out.append(frame.at(slot.index))
 
 
-def _has_text(slot: _ShownBlock) -> bool:
+def _has_text(slot: _Slot) -> bool:
     return slot.parts[0][1].kind == "text" and bool(slot.text().strip())
 
 

@@ -1,4 +1,4 @@
-"""A turn as the model lived it, and the request that each of its rounds sends."""
+"""A turn as the model sees it, and the request that each of its rounds sends."""
 
 from proxy.core.history import threads
 from proxy.core.history.plan import Plan, pieces

@@ -15,12 +15,12 @@ from proxy.drafting import MAX_TOKENS
 from proxy.drafting.ask import Answer, NoAnswer, Refused
 from proxy.errors import UserError
 from proxy.evals import spending
-from proxy.evals.arms import Arm, Job
+from proxy.evals.arms import ComparedArm, Job
 from proxy.evals.folder import Folder
 from proxy.evals.outcome import Result
 from proxy.evals.tuning import question, transcript
 from proxy.evals.tuning.budget import Rates
-from proxy.evals.tuning.plan import Plan
+from proxy.evals.tuning.plan import TuningPlan
 from proxy.evals.tuning.record import Proposal, Record
 from proxy.evals.tuning.settle import OutOfTokens, RunTrials, Stopped, settle, unsettled
 from proxy.prices import Prices
@@ -46,7 +46,7 @@ class SearchOver(Exception):
 
 
 class Lab:
-    def __init__(self, plan: Plan, record: Record, folder: Folder, outside: Outside) -> None:
+    def __init__(self, plan: TuningPlan, record: Record, folder: Folder, outside: Outside) -> None:
         self._first = plan.policy
         self._think = plan.think
         self._model = plan.model
@@ -63,7 +63,7 @@ class Lab:
 
     def try_out(self, policy: Policy, tasks: Sequence[str]) -> list[Result]:
         """One more trial of each task."""
-        arm = Arm(self._think, self._names[policy.version], policy.version)
+        arm = ComparedArm(self._think, self._names[policy.version], policy.version)
         is_first, jobs = not self._tries, []
         for task in tasks:
             jobs.append(Job(arm, task, self._tries[arm.name, task]))

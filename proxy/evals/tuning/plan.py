@@ -15,7 +15,7 @@ _FEWEST_SEARCHED = 2
 
 
 @dataclass(frozen=True)
-class Plan:
+class TuningPlan:
     policy: Policy
     think: str
     searched: Sequence[str]

@@ -14,14 +14,14 @@ from proxy.core.policy.prompt import Policy
 from proxy.core.wire.codec import Json
 from proxy.errors import UserError
 from proxy.evals import arms, summary
-from proxy.evals.arms import Arm
+from proxy.evals.arms import ComparedArm
 from proxy.evals.folder import Folder
 from proxy.evals.spending import Spending
 from proxy.evals.tuning import record
 from proxy.evals.tuning.lab import Lab, Outside
-from proxy.evals.tuning.plan import Plan
+from proxy.evals.tuning.plan import TuningPlan
 from proxy.evals.tuning.record import Choice
-from proxy.evals.tuning.search import Found, search
+from proxy.evals.tuning.search import SearchResult, search
 from proxy.evals.tuning.settle import OutOfTokens, Stopped, settle, unsettled
 from proxy.text import count
 
@@ -45,7 +45,7 @@ class Tested:
 class Tuning:
     """`setup` is what `compare` too would hold fixed."""
 
-    def __init__(self, plan: Plan, setup: Json, searched: Folder, held_out: Folder) -> None:
+    def __init__(self, plan: TuningPlan, setup: Json, searched: Folder, held_out: Folder) -> None:
         self.plan = plan
         self.path: Path = searched.path.parent
         self.record = record.load(self.path)
@@ -63,7 +63,7 @@ class Tuning:
     def spent(self) -> Spending:
         return self.searched.spent + self.record.spent + self.held_out.spent
 
-    def run(self, outside: Outside, name_it: Callable[[], str]) -> Tested | Found:
+    def run(self, outside: Outside, name_it: Callable[[], str]) -> Tested | SearchResult:
         """The test, or what the search has to say if it found nothing to test."""
         plan = self.plan
         if not self.record.choice:
@@ -86,7 +86,7 @@ class Tuning:
         plan, folder = self.plan, self.held_out
         winner = policy_text.parse(choice.name, choice.policy)
         policies = (plan.policy, winner)
-        both = [Arm(plan.think, policy.name, policy.version) for policy in policies]
+        both = [ComparedArm(plan.think, policy.name, policy.version) for policy in policies]
         folder.adopt(self._setup | {"--trials": plan.trials}, both)
         folder.freeze({policy.name: policy_text.write(policy).encode() for policy in policies})
         jobs = arms.schedule(both, plan.held_out, plan.trials)

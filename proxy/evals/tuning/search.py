@@ -23,14 +23,14 @@ _PART = "policy"
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     #: None if no proposal beat the first policy.
     winner: Policy | None
     why_it_ended: str
     cut_short: bool
 
 
-def search(start: Policy, tasks: Sequence[str], lab: Lab, proposals: int) -> Found:
+def search(start: Policy, tasks: Sequence[str], lab: Lab, proposals: int) -> SearchResult:
     adapter = _Adapter(start, len(tasks), lab, proposals)
     try:
         optimize(
@@ -45,8 +45,8 @@ def search(start: Policy, tasks: Sequence[str], lab: Lab, proposals: int) -> Fou
         if adapter.error:
             raise adapter.error
     except SearchOver as over:
-        return Found(adapter.winner, str(over), cut_short=True)
-    return Found(adapter.winner, adapter.why_it_ended, cut_short=False)
+        return SearchResult(adapter.winner, str(over), cut_short=True)
+    return SearchResult(adapter.winner, adapter.why_it_ended, cut_short=False)
 
 
 class _Quiet:

@@ -25,7 +25,7 @@ _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE
 
 
 @dataclass
-class _Heard:
+class _TrialEntries:
     thoughts: list[ThoughtEntry] = field(default_factory=list)
     #: With the time at which each began, since `redact` can deliver them out of order.
     turns: list[tuple[float, TurnEntry]] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Transcripts(Listener):
     def __init__(self, folder: Folder, config: Config) -> None:
         self._folder = folder
         self._redact = config.redact
-        self._heard: defaultdict[str, _Heard] = defaultdict(_Heard)
+        self._heard: defaultdict[str, _TrialEntries] = defaultdict(_TrialEntries)
 
     def thought(self, event: ThoughtEvent) -> None:
         thought = entry(ThoughtEntry, thought_line(event))
@@ -52,7 +52,7 @@ class Transcripts(Listener):
         self._heard[mark(turn.conversation or "")].turns.append((event.began, turn))
 
     def ended(self, result: Result) -> None:
-        heard = self._heard.pop(mark(result.conversation), _Heard())
+        heard = self._heard.pop(mark(result.conversation), _TrialEntries())
         # Shown a refusal, the proposer might write a policy whose aim is to get past it.
         refused = any(turn.refused for _, turn in heard.turns)
         if result.success is not False or refused:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proxy.config import policy_text
 from proxy.core.policy.prompt import Policy
-from proxy.evals.tuning.plan import Plan
+from proxy.evals.tuning.plan import TuningPlan
 from proxy.evals.tuning.run import Tested
 
 _VERDICTS = {
@@ -27,7 +27,7 @@ def free_names(first: str, taken: Container[str]) -> Iterator[str]:
     return (name for name in names if name not in taken)
 
 
-def verdict(plan: Plan, tested: Tested, name: str) -> str:
+def verdict(plan: TuningPlan, tested: Tested, name: str) -> str:
     """`name` is that of the winner's file, as another file may have taken the one it ran under."""
     tasks = sum(pair.tasks for pair in tested.findings.report.comparisons)
     new = name if name == tested.winner.name else f"{name} (tested as {tested.winner.name})"
@@ -39,7 +39,7 @@ def diff(old: Policy, new: Policy) -> str:
     return "\n".join(unified_diff(before, after, old.name, new.name, lineterm=""))
 
 
-def write(plan: Plan, tested: Tested, folder: Path, taken: Container[str]) -> Path:
+def write(plan: TuningPlan, tested: Tested, folder: Path, taken: Container[str]) -> Path:
     """Under the first name that is free by now."""
     mark = (
         f"Model-written: {tested.choice.model} rewrote {plan.policy.name} (version "
