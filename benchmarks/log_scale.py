@@ -22,6 +22,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from proxy.admin.viewer import add_routes
+from proxy.cli.process import tune
 from proxy.thoughts.files import LIVE, log_files
 
 LINES = 1_000_000
@@ -184,7 +185,7 @@ class Viewer:
 
 async def viewer(state_dir: Path) -> bool:
     """Whether the targets are met."""
-    sys.setswitchinterval(0.001)  # as `serve` does
+    tune()  # as `serve` does
     app = web.Application()
     add_routes(app, state_dir)
     async with TestClient(TestServer(app)) as client:

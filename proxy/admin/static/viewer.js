@@ -7,7 +7,6 @@ import { showFilters, showMenus, watchFilters } from "./filters.js";
 import { nameOf } from "./format.js";
 import { watchKeys } from "./keys.js";
 import { List } from "./list.js";
-import { Overview } from "./overview.js";
 import { watchTheme } from "./theme.js";
 import { Timeline } from "./timeline.js";
 
@@ -16,7 +15,8 @@ const PATIENCE_MS = 3000;
 const wide = matchMedia("(min-width: 761px)");
 const list = new List(showPanes);
 const timeline = new Timeline();
-const overview = new Overview();
+/** A promise of the overview, whose code is fetched when it is first opened. */
+let overview = null;
 const isOverview = () => address.read("view") === "overview";
 /** The conversation that was open last, whose row gets the focus back. */
 let lastRead = null;
@@ -25,7 +25,8 @@ function navigate() {
   const filters = address.pick(address.FILTERS);
   document.body.classList.toggle("overview", isOverview());
   showFilters();
-  overview.show(isOverview() ? address.pick(address.SCOPE) : null);
+  if (isOverview()) overview ??= import("./overview.js").then(({ Overview }) => new Overview());
+  overview?.then((loaded) => loaded.show(isOverview() ? address.pick(address.SCOPE) : null));
   if (!isOverview() && JSON.stringify(filters) !== JSON.stringify(list.filters)) list.show(filters);
   showPanes();
   timeline.relink();
@@ -101,7 +102,7 @@ async function watchProxy() {
     if (before && now.purged !== before.purged) {
       if (list.filters) list.refresh();
       timeline.restart();
-      overview.restart();
+      overview?.then((loaded) => loaded.restart());
     }
     before = now;
   }
