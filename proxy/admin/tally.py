@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from proxy.admin.figures import Figures, figures_of, total
 from proxy.prices import Prices
-from proxy.thoughts.entries import TurnEntry
 from proxy.thoughts.read import Chunk
 
 #: Seconds that one cell may span. A file with too many cells moves on to the next.
@@ -35,12 +34,12 @@ class Tally:
 
     def add(self, chunk: Chunk) -> None:
         new: dict[Cell, list[Figures]] = defaultdict(list)
-        for _, _, entry in chunk.entries():
-            if isinstance(entry, TurnEntry):
-                names = entry.route, entry.policy, entry.policy_version, entry.model
-                group = Group(*[name or "" for name in names])
-                cell = int(entry.ts.timestamp()) // self.step * self.step, group
-                new[cell].append(figures_of(entry, self._prices))
+        for turn in chunk.turns():
+            group = Group(
+                turn.route or "", turn.policy or "", turn.policy_version or "", turn.model or ""
+            )
+            cell = int(turn.ts.timestamp()) // self.step * self.step, group
+            new[cell].append(figures_of(turn, self._prices))
         self._merge(new)
         while len(self.cells) > MAX_CELLS and self.step < STEPS[-1]:
             self._coarsen()

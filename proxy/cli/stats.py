@@ -58,6 +58,4 @@ def _oldest_first(log: Log, query: Query) -> Iterator[TurnEntry]:
         for chunk in query.chunks(log):  # These come newest first, and stop at `since`.
             start = chunk.start
     for chunk in log.forwards(start):
-        for *_, entry in query.entries(chunk):
-            if isinstance(entry, TurnEntry):
-                yield entry
+        yield from query.turns(chunk)

@@ -1,7 +1,7 @@
 """Which entries a reader wants, and which chunks it need not parse to find them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -44,13 +44,16 @@ class Query:
 
     def entries(self, chunk: Chunk) -> Iterator[tuple[int, bytes, Entry]]:
         """As `Chunk.entries`, but only those that match."""
-        if not self._may_hold(chunk.data):
-            return
-        if self.until and (start := _start(chunk)) and start - self.until > _DISORDER:
+        if self._rules_out(chunk):
             return
         for found in chunk.entries(self._may_hold if self.words or self._names else None):
             if self.matches(found[2]):
                 yield found
+
+    def turns(self, chunk: Chunk) -> Iterable[TurnEntry]:
+        if self == Query():
+            return chunk.turns()
+        return () if self._rules_out(chunk) else filter(self.matches, chunk.turns())
 
     def matches(self, entry: Entry) -> bool:
         for key, name in self._names:
@@ -61,6 +64,11 @@ class Query:
             return False
         text = searchable(entry).lower() if self.words else ""
         return all(word in text for word in self.words)
+
+    def _rules_out(self, chunk: Chunk) -> bool:
+        if not self._may_hold(chunk.data):
+            return True
+        return bool(self.until and (start := _start(chunk)) and start - self.until > _DISORDER)
 
     def _may_hold(self, data: bytes) -> bool:
         """A quick look at unparsed lines, which rules most of them out."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from proxy.thoughts.entries import Entry, parse
+from proxy.thoughts.entries import Entry, TurnEntry, parse
 from proxy.thoughts.files import LIVE, log_files
 
 CHUNK = 1 << 16
@@ -49,6 +49,15 @@ class Chunk(NamedTuple):
             if (not worth_parsing or worth_parsing(line)) and (entry := parse(line)):
                 yield offset, line, entry
             offset += len(line) + 1
+
+    def turns(self) -> Iterator[TurnEntry]:
+        """The turns alone, for sums. Lines that the proxy wrote as thoughts are not even parsed."""
+        for line in self.data.split(b"\n")[:-1]:
+            if (
+                not line.startswith(b'{"event":"thought",')
+                and type(turn := parse(line)) is TurnEntry
+            ):
+                yield turn
 
 
 class Log:
