@@ -10,23 +10,41 @@ import pickle
 import re
 import signal
 import sys
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 
 MARK = "[redacted]"
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+#: A character as JSON or Python escapes it. Each further level of quoting adds backslashes.
+_ESCAPE = re.compile(
+    r"""(?<!\\)\\++(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})
+    | (?P<code>u[0-9a-fA-F]{4} | x[0-9a-fA-F]{2}) | (?P<letter>[nrt/"']))""",
+    re.VERBOSE,
+)
+_LETTERS = {"n": "\n", "r": "\r", "t": "\t"}
 #: A pattern's opening flags, and then a set of characters that is repeated without limit.
 _OPENS_WITH_RUN = re.compile(
     r"(\(\?[aims]+\))?(\\[wdS]|\[\^?(?:[^\]\\]|\\.)+\])(?=\+|\{[1-9][0-9]*,\})", re.DOTALL
 )
 
+#: Where a match starts and ends.
+Span = tuple[int, int]
+
 
 def redact(patterns: Sequence[re.Pattern[str]], text: str, may_be_json: bool = False) -> str:
-    """In JSON, an escape such as `\\n` can hide a match, so each string is also read by itself."""
-    if may_be_json and _is_json(text):
+    """An escape such as `\\n` can hide a match, so the text is also read with its escapes undone.
+
+    JSON is read string by string, which keeps it valid.
+    """
+    is_json = may_be_json and _is_json(text)
+    if is_json:
         text = _JSON_STRING.sub(lambda found: _redact_string(patterns, found[0]), text)
     for pattern in patterns:
-        text = _replace(pattern, text)
+        spans = _matches(pattern, text)
+        if not is_json and "\\" in text:
+            spans = sorted(spans + _escaped_matches(pattern, text))
+        text = _replace(text, spans)
     return text
 
 
@@ -43,16 +61,48 @@ def _redact_string(patterns: Sequence[re.Pattern[str]], quoted: str) -> str:
     return quoted if redacted == text else json.dumps(redacted, ensure_ascii=False)
 
 
-def _replace(pattern: re.Pattern[str], text: str) -> str:
+def _replace(text: str, spans: list[Span]) -> str:
+    """Spans that overlap get one mark."""
+    kept, at = [], 0
+    for start, end in spans:
+        if start >= at:
+            kept.append(text[at:start])
+        at = max(at, end)
+    return MARK.join([*kept, text[at:]])
+
+
+def _matches(pattern: re.Pattern[str], text: str) -> list[Span]:
     if (quick := _at_run_starts(pattern)) is not None:
-        kept, at = [], 0
+        spans, at = [], 0
         # The last match may have ended inside a run, so the next can start there too.
         while (found := pattern.match(text, at) or quick.search(text, at)) and found[0]:
-            kept.append(text[at : found.start()])
+            spans.append(found.span())
             at = found.end()
-        if not found:  # else it matched nothing at all, and `sub` knows how to go on from that
-            return MARK.join([*kept, text[at:]])
-    return pattern.sub(lambda found: MARK if found[0] else "", text)
+        if not found:  # else it matched nothing at all, and `finditer` knows how to go on from that
+            return spans
+    return [found.span() for found in pattern.finditer(text) if found[0]]
+
+
+def _escaped_matches(pattern: re.Pattern[str], text: str) -> list[Span]:
+    """What matches once the escapes are undone, as places in the text that still has them."""
+    # Where each escape's character stands, and how much shorter the text is after it.
+    places, shorter = [], [0]
+
+    def undo(escape: re.Match[str]) -> str:
+        places.append(escape.start() - shorter[-1])
+        shorter.append(shorter[-1] + len(escape[0]) - 1)
+        if escape["high"]:
+            return bytes.fromhex(escape["high"] + escape["low"]).decode("utf-16-be")
+        if escape["code"]:
+            return chr(int(escape["code"][1:], 16))
+        return _LETTERS.get(escape["letter"], escape["letter"])
+
+    def original(place: int) -> int:
+        return place + shorter[bisect_left(places, place)]
+
+    plain = _ESCAPE.sub(undo, text)
+    spans = _matches(pattern, plain) if places else []
+    return [(original(start), original(end)) for start, end in spans]
 
 
 @lru_cache(maxsize=256)

@@ -180,6 +180,40 @@ def test_an_escape_in_json_hides_no_match():
     assert patterns.redact(found, text, may_be_json=True) == expected
 
 
+@pytest.mark.parametrize("may_be_json", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        json.dumps,
+        ascii,
+        lambda value: f"Found: {json.dumps(value)}\n{json.dumps(value)}",
+        lambda value: json.dumps({"body": json.dumps(value)}),
+        lambda value: json.dumps([json.dumps([json.dumps(value)])]),
+        lambda value: json.dumps(value)[:-1],
+    ],
+    ids=["json", "python", "among words", "nested", "nested twice", "cut"],
+)
+def test_an_escape_hides_no_match_in_any_text(write, may_be_json):
+    found = [re.compile(EMAIL), re.compile(r"\bTX\d+")]
+    text = write({"é": "é", "to": "josé.garcía@example.com", "note": "a\nTX12\t"})
+    expected = write({"é": "é", "to": "[redacted]", "note": "a\n[redacted]\t"})
+    assert patterns.redact(found, text, may_be_json) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (r"CORP\tom@example.com", r"CORP\[redacted]"),
+        (r"to \ud842\udfb7\u7530@example.com!", "to [redacted]!"),
+        (r"ann\u0040example.com \ud842 \u12", r"[redacted] \ud842 \u12"),
+        ("\\" * 200_000, "\\" * 200_000),
+    ],
+    ids=["no escape", "surrogate pair", "broken escapes", "long run"],
+)
+def test_a_backslash_is_read_both_ways(text, expected):
+    assert patterns.redact([re.compile(EMAIL)], text) == expected
+
+
 async def test_a_listener_that_raises_fails_no_turn(upstream, tmp_path, stream):
     class Broken(Listener):
         def thought(self, event):
