@@ -15,8 +15,11 @@ from proxy.errors import UserError
 from proxy.store import StoreError, open_store
 from proxy.store.interface import Doomed, TracesRemain
 from proxy.text import count
+from proxy.thoughts.branches import continues
 from proxy.thoughts.purge import purge
 from proxy.thoughts.times import parse_moment
+
+_MOST_NAMED = 5
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,12 +37,15 @@ def main(args: Namespace) -> int:
     if config.store.startswith(SQLITE) and not os.path.exists(config.store.removeprefix(SQLITE)):
         raise UserError(f"{config.store}: there is no such store. See --store.")
     cutoff = parse_moment(args.older_than).timestamp() if args.older_than else float("inf")
-    wanted = args.conversation
+    wanted = args.conversation and aliases.as_kept(args.conversation)
     # A reply is stored with copies and marks. Only distinct records with text mean much to a user.
     deleted: set[int] = set()
+    related: set[str] = set()
 
     def in_log(line: Json) -> bool:
         name = str(line.get("conversation") or "")
+        if wanted and (continues(name, wanted) or continues(wanted, name)):
+            related.add(name)
         return (not wanted or aliases.same(name, wanted)) and _written(line) < cutoff
 
     def in_store(record: bytes, written: float) -> bool:
@@ -54,7 +60,16 @@ def main(args: Namespace) -> int:
     print(f"Deleted {count(purge(config.state_dir, in_log), 'line')} from the log.", flush=True)
     asyncio.run(_purge_store(config, in_store))
     print(f"Deleted {count(len(deleted), 'record')} from the store.")
+    if related:
+        process.say(_kept(sorted(related)))
     return 0
+
+
+def _kept(names: list[str]) -> str:
+    """They may be other people's, or this person's own after an edit. Only the operator knows."""
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    listed = ", ".join(names[:_MOST_NAMED]) + more
+    return f"kept {listed}, with the same opening. Some of this conversation's turns may be there."
 
 
 def _written(line: Json) -> float:

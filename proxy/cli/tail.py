@@ -10,8 +10,10 @@ from datetime import UTC, datetime, timedelta
 from io import TextIOWrapper
 
 from proxy.cli import options
+from proxy.engine import aliases
 from proxy.errors import UserError
 from proxy.text import one_line
+from proxy.thoughts.branches import BRANCH
 from proxy.thoughts.entries import TurnEntry
 from proxy.thoughts.follow import follow
 from proxy.thoughts.pick import Group, Picker
@@ -22,8 +24,6 @@ from proxy.thoughts.times import parse_moment
 
 #: How long a thought waits for its turn's content, while following.
 _PATIENCE = timedelta(seconds=5)
-#: The name of a conversation that left another: that one's name, and the turn at which it left.
-_BRANCH = re.compile(r"([0-9a-f]{12}(?:-[0-9]+-[0-9a-f]{6})*)-([0-9]+)-[0-9a-f]{6}")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -55,7 +55,9 @@ def main(args: Namespace) -> int:
         nonlocal lacks_content
         for group in groups:
             last = group[-1][1]
-            lacks_content |= isinstance(last, TurnEntry) and not last.has_content
+            # A request that the proxy turned down has no content, whatever the setting.
+            if isinstance(last, TurnEntry) and (last.rounds or not last.error):
+                lacks_content |= not last.has_content
             if args.json:
                 sys.stdout.writelines(json_line(line) + "\n" for line, _ in group)
             else:
@@ -76,7 +78,7 @@ def main(args: Namespace) -> int:
         elif start is None and count:
             matching = " that match" if query != Query() or args.grep else ""
             _say(f"No {'turns' if whole else 'thoughts'}{matching} in {state_dir}.")
-        elif whole and (branch := _BRANCH.fullmatch(args.transcript)):
+        elif whole and (branch := BRANCH.fullmatch(args.transcript)):
             _say(f"What came before turn {branch[2]} is shared, and logged under {branch[1]}.")
         start = start or end
         for chunk in follow(log, start, wait) if args.follow else log.forwards(start):
@@ -96,6 +98,7 @@ def _query(args: Namespace) -> Query:
     if until and args.follow:
         raise UserError("-f keeps going, so it cannot be used with --until.")
     conversation = args.conversation if args.transcript is None else args.transcript
+    conversation = conversation and aliases.as_kept(conversation)
     return Query(conversation=conversation, route=args.route, since=since, until=until)
 
 

@@ -10,6 +10,7 @@ from hashlib import sha256
 from proxy.core.history import records
 from proxy.core.wire.codec import loads_or_none
 
+LONGEST_NAME = 200
 _NAME_IN_RECORD = re.compile(rb'\{"conversation":("(?:[^"\\]++|\\.)*+")')
 _MARK = re.compile(r"~[0-9a-f]{16}\Z")
 
@@ -18,10 +19,14 @@ def alias(name: str, redacted: str) -> str:
     return name if redacted == name else redacted + _digest(name)
 
 
+def as_kept(name: str) -> str:
+    """A real name is cut as it comes in. An alias may be longer, and is kept whole."""
+    return name if _is_alias(name) else name[:LONGEST_NAME]
+
+
 def mark(name: str) -> str:
     """How every alias of this conversation ends, given its real name or any alias."""
-    found = _MARK.search(name)
-    return found[0] if found and "[" in name else _digest(name)
+    return name[name.rindex("~") :] if _is_alias(name) else _digest(name)
 
 
 def same(one: str, other: str) -> bool:
@@ -36,6 +41,10 @@ def owns(name: str, record: bytes) -> bool:
     found = _NAME_IN_RECORD.match(record) if "~" in name else None
     stored = loads_or_none(found[1]) if found else None
     return isinstance(stored, str) and same(stored, name)
+
+
+def _is_alias(name: str) -> bool:
+    return "[" in name and bool(_MARK.search(name))
 
 
 def _digest(name: str) -> str:

@@ -13,12 +13,12 @@ from proxy.core.turn.summary import Refusal, RoundSummary, Summary
 from proxy.core.wire.codec import Json
 from proxy.core.wire.usage import COUNTS
 from proxy.engine import aliases
+from proxy.engine.aliases import LONGEST_NAME
 from proxy.engine.events import About, Event, FaultEvent, ThoughtEvent, TurnError, TurnEvent
 
 E = TypeVar("E", bound=Event)
 
 LONGEST_TEXT = 8000
-LONGEST_NAME = 200
 _DEEPEST_USAGE = 8
 #: Readers count and price by these, so a broad pattern such as `\d+` must not change them.
 _API_WORDS = frozenset(

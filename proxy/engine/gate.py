@@ -5,7 +5,8 @@ import asyncio
 from proxy.config import Config
 from proxy.core.wire import notes
 from proxy.core.wire.codec import dumps
-from proxy.engine.cleaning import LONGEST_NAME, cleaned
+from proxy.engine.aliases import LONGEST_NAME
+from proxy.engine.cleaning import cleaned
 from proxy.engine.events import Event, FaultEvent, TurnEvent
 from proxy.engine.listeners import Listeners
 from proxy.engine.patterns import MARK
