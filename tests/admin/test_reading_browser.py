@@ -144,3 +144,12 @@ async def test_the_overview_charts_compares_and_leads_to_the_failures(page, tmp_
     await expect(page.locator("#cards dd").first).to_have_text("3")
     await page.get_by_role("link", name="1 error").click()
     await expect(page.locator(NAMES)).to_have_text(["broken"])
+
+
+async def test_a_text_cannot_turn_the_words_after_it_around(page, tmp_path):
+    asked, paid = user("Pay \u202e0001 to שרה"), call("pay", amount="\u202e0001")
+    append(tmp_path, said("a", asked, paid, model="m\u202e"))
+    await page.goto("")
+    await expect(page.locator(".user .said")).to_have_text(r"Pay \u202e0001 to שרה")
+    await expect(page.locator("#model option").last).to_have_text(r"m\u202e")
+    assert "\u202e" not in await page.locator("body").text_content()

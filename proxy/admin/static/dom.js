@@ -9,8 +9,12 @@ export function el(tag, className, ...children) {
   return fill(node, children);
 }
 
+/** Spell out the two characters that make a browser draw all the text after them in another order. */
+export const inOrder = (text) => text.replace(/[\u202d\u202e]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`);
+
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  const kept = children.flat(Infinity).filter(Boolean);
+  node.replaceChildren(...kept.map((child) => (typeof child === "string" ? inOrder(child) : child)));
   return node;
 }
 

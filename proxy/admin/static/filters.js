@@ -1,7 +1,7 @@
 // The search box and the menus, kept in step with the address.
 
 import * as address from "./address.js";
-import { $ } from "./dom.js";
+import { $, inOrder } from "./dom.js";
 
 const TYPING_MS = 200;
 const CUSTOM = "custom";
@@ -56,7 +56,7 @@ export function showMenus(latest) {
     const [any, ...present] = $(key).options;
     // An open menu closes if its options are replaced, so that is done only for a change.
     if (JSON.stringify(wanted) !== JSON.stringify(present.map((option) => option.value))) {
-      $(key).replaceChildren(any, ...wanted.map((name) => new Option(name, name)));
+      $(key).replaceChildren(any, ...wanted.map((name) => new Option(inOrder(name), name)));
     }
     if ($(key).value !== chosen) $(key).value = chosen;
   }
