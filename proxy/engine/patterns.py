@@ -40,11 +40,14 @@ def redact(patterns: Sequence[re.Pattern[str]], text: str, may_be_json: bool = F
     is_json = may_be_json and _is_json(text)
     if is_json:
         text = _JSON_STRING.sub(lambda found: _redact_string(patterns, found[0]), text)
+    unescaped = None
     for pattern in patterns:
         spans = _matches(pattern, text)
         if not is_json and "\\" in text:
-            spans = sorted(spans + _escaped_matches(pattern, text))
-        text = _replace(text, spans)
+            unescaped = unescaped or _Unescaped(text)
+            spans += unescaped.matches(pattern)
+        if spans:
+            text, unescaped = _replace(text, sorted(spans)), None
     return text
 
 
@@ -83,26 +86,31 @@ def _matches(pattern: re.Pattern[str], text: str) -> list[Span]:
     return [found.span() for found in pattern.finditer(text) if found[0]]
 
 
-def _escaped_matches(pattern: re.Pattern[str], text: str) -> list[Span]:
-    """What matches once the escapes are undone, as places in the text that still has them."""
-    # Where each escape's character stands, and how much shorter the text is after it.
-    places, shorter = [], [0]
+class _Unescaped:
+    """A text with its escapes undone."""
 
-    def undo(escape: re.Match[str]) -> str:
-        places.append(escape.start() - shorter[-1])
-        shorter.append(shorter[-1] + len(escape[0]) - 1)
+    def __init__(self, text: str) -> None:
+        #: Where each escape's character stands, and how much shorter the text is after it.
+        self._places: list[int] = []
+        self._shorter = [0]
+        self._text = _ESCAPE.sub(self._undo, text)
+
+    def matches(self, pattern: re.Pattern[str]) -> list[Span]:
+        """As places in the text that still has its escapes."""
+        spans = _matches(pattern, self._text) if self._places else []
+        return [(self._original(start), self._original(end)) for start, end in spans]
+
+    def _original(self, place: int) -> int:
+        return place + self._shorter[bisect_left(self._places, place)]
+
+    def _undo(self, escape: re.Match[str]) -> str:
+        self._places.append(escape.start() - self._shorter[-1])
+        self._shorter.append(self._shorter[-1] + len(escape[0]) - 1)
         if escape["high"]:
             return bytes.fromhex(escape["high"] + escape["low"]).decode("utf-16-be")
         if escape["code"]:
             return chr(int(escape["code"][1:], 16))
         return _LETTERS.get(escape["letter"], escape["letter"])
-
-    def original(place: int) -> int:
-        return place + shorter[bisect_left(places, place)]
-
-    plain = _ESCAPE.sub(undo, text)
-    spans = _matches(pattern, plain) if places else []
-    return [(original(start), original(end)) for start, end in spans]
 
 
 @lru_cache(maxsize=256)
