@@ -26,7 +26,7 @@ _LOCATE_BYTES = 4 << 20
 _SAMPLE_CHUNKS = 32
 
 
-class Search:
+class ConversationSearch:
     def __init__(
         self,
         log: Log,

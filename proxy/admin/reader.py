@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from proxy.admin.conversations import Search
+from proxy.admin.conversations import ConversationSearch
 from proxy.admin.digests import Digests
 from proxy.admin.figures import figures_of
 from proxy.admin.locate import Locator
@@ -49,7 +49,9 @@ class Reader:
             raise UserError(f"trouble: use one of {', '.join(CHOICES)}.")
         with Log(self._state_dir) as log:
             troubles = CHOICES.get(trouble or "", ())
-            search = Search(log, self._locator, _query(params), troubles, params.get("word"))
+            search = ConversationSearch(
+                log, self._locator, _query(params), troubles, params.get("word")
+            )
             if "after" in params:
                 return search.newer(params["after"])
             return search.older(params.get("before"))

@@ -78,14 +78,14 @@ class Part(msgspec.Struct, frozen=True):
     round: int | None = None
 
 
-class Content(msgspec.Struct, frozen=True):
+class LoggedContent(msgspec.Struct, frozen=True):
     user_id: str | None = None
     #: What the caller sent since the last reply, and what it was sent back.
     input: tuple[Part, ...] = ()
     output: tuple[Part, ...] = ()
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
+class LoggedCheckpoint(msgspec.Struct, frozen=True):
     round: int = 1
     #: `repeated`, `changed` or `dropped`. None if the turn ended first.
     outcome: str | None = None
@@ -98,7 +98,7 @@ class Timings(msgspec.Struct, frozen=True):
     hidden_ms: float = 0
 
 
-class Refusal(msgspec.Struct):
+class LoggedRefusal(msgspec.Struct):
     category: str | None = None
     explanation: str | None = None
 
@@ -141,7 +141,7 @@ class TurnEntry(_Line, tag="turn"):
     tool_results: tuple[str, ...] = ()
     tool_calls: tuple[str, ...] = ()
     stop_reason: str | None = None
-    refusal: Refusal | None = None
+    refusal: LoggedRefusal | None = None
     error: Error | None = None
     restored: int = 0
     notes: tuple[str, ...] = ()
@@ -151,7 +151,7 @@ class TurnEntry(_Line, tag="turn"):
     #: Those of `tool_results` that were errors.
     tool_errors: tuple[str, ...] = ()
     cache: str = "off"
-    checkpoint: Checkpoint | None = None
+    checkpoint: LoggedCheckpoint | None = None
     #: The part of the output that was native thinking. None if the upstream did not say.
     thinking_tokens: int | None = None
     #: These two are long and most scans need neither, so they stay JSON until they are asked for.
@@ -162,7 +162,7 @@ class TurnEntry(_Line, tag="turn"):
         """Empty if they are missing or damaged."""
         return _read(_ROUNDS, self.round_details) or ()
 
-    def read_content(self) -> Content | None:
+    def read_content(self) -> LoggedContent | None:
         return _read(_CONTENT, self.content)
 
     @property
@@ -181,7 +181,7 @@ class TurnEntry(_Line, tag="turn"):
 Entry = ThoughtEntry | TurnEntry
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _ROUNDS = msgspec.json.Decoder(tuple[RoundDetail, ...])
-_CONTENT = msgspec.json.Decoder(Content)
+_CONTENT = msgspec.json.Decoder(LoggedContent)
 
 
 def parse(line: bytes) -> Entry | None:

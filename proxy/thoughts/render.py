@@ -9,7 +9,7 @@ from zlib import crc32
 
 from proxy.text import count, one_line, printable
 from proxy.thoughts import wording
-from proxy.thoughts.entries import Content, Entry, Part, ThoughtEntry, TurnEntry
+from proxy.thoughts.entries import Entry, LoggedContent, Part, ThoughtEntry, TurnEntry
 from proxy.thoughts.wording import BOLD, DIM
 from proxy.thoughts.wrap import wrap
 
@@ -114,7 +114,7 @@ def _in_order(entries: Sequence[Entry]) -> Sequence[Entry | Part | _Held]:
     *thoughts, turn = entries
     if not isinstance(turn, TurnEntry):
         return entries
-    content = turn.read_content() or Content()
+    content = turn.read_content() or LoggedContent()
     # Within a round: native thinking, then words, then think calls, then the other calls.
     steps: list[tuple[int, int, Entry | Part | _Held]] = [
         (each.round, 0 if each.source == "native" else 2, each)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from proxy.text import one_line, printable
-from proxy.thoughts.entries import Checkpoint, Part, ThoughtEntry, TurnEntry
+from proxy.thoughts.entries import LoggedCheckpoint, Part, ThoughtEntry, TurnEntry
 
 #: Text, and the terminal's code for its style.
 Styled = tuple[str, str]
@@ -84,7 +84,7 @@ def of_outcome(turn: TurnEntry) -> Iterator[Styled]:
         yield one_line(f"note: {note}"), YELLOW
 
 
-def _checkpoint(checkpoint: Checkpoint) -> str:
+def _checkpoint(checkpoint: LoggedCheckpoint) -> str:
     held, then = (
         ", ".join(call.name or "a tool" for call in calls)
         for calls in (checkpoint.held, checkpoint.then)

@@ -16,7 +16,7 @@ from proxy.evals.folder import Folder
 from proxy.evals.outcome import Result
 from proxy.evals.spending import entry
 from proxy.text import printable
-from proxy.thoughts.entries import Content, Part, ThoughtEntry, TurnEntry
+from proxy.thoughts.entries import LoggedContent, Part, ThoughtEntry, TurnEntry
 from proxy.thoughts.listener import thought_line, turn_line
 
 #: In characters: of one message or tool result, of the command's output, and of a whole trial.
@@ -92,7 +92,7 @@ def _name(result: Result) -> str:
 
 
 def _turn(turn: TurnEntry, thoughts: Sequence[ThoughtEntry]) -> Iterator[str]:
-    content = turn.read_content() or Content()
+    content = turn.read_content() or LoggedContent()
     yield from (_part(part, part.role or "user") for part in content.input)
     steps = [
         (t.round, f"thought: {_shorten(t.thought, _LONGEST_PART)}") for t in thoughts if t.thought
