@@ -11,21 +11,22 @@ from time import process_time_ns, thread_time_ns
 from typing import Any
 
 from proxy import cli
-from proxy.core.history import keys, planning
+from proxy.core.history import keys, planning, search
 from proxy.core.turn.machine import TurnMachine
-from proxy.engine import prepare
 from proxy.engine.journal import Journal
 from proxy.platforms import Endpoint
-from proxy.store import sqlite
+from proxy.store import sqlite_file
+from proxy.thoughts.append import Appender
 
 _WARM_UP = 150
 _PHASES: dict[str, list[tuple[object, str]]] = {
     "split the body": [(Endpoint, "read_request")],
-    "plan": [(prepare, "survey_request"), (prepare, "find"), (planning, "plan_turn")],
-    "  of which keys": [(keys, "_echoes"), (keys.History, "link")],
-    "  of which records and splicing": [(prepare, "find"), (planning, "restore")],
-    "SQLite, on its threads": [(sqlite._Lane, "_run")],
+    "keys": [(keys, "_echoes"), (keys.History, "link")],
+    "records": [(search.Search, "_match")],
+    "restore and inject": [(planning, "plan_turn")],
+    "SQLite, on its threads": [(sqlite_file.Link, "_run")],
     "build the request, read the reply": [(TurnMachine, "start_round"), (TurnMachine, "receive")],
+    "the log, on its thread": [(Appender, "write")],
     "log and metrics": [(Journal, "end")],
 }
 

@@ -7,6 +7,7 @@ import sys
 import orjson
 import pytest
 
+from benchmarks.gateways import phases
 from benchmarks.gateways.checks import Failed, Reply, check_history, check_reply
 from benchmarks.gateways.workloads import workload
 from tests.support.proxies import ROOT, clean_environment
@@ -47,3 +48,8 @@ def test_wrong_replies_and_histories_are_refused():
     check_history(history, orjson.dumps({"messages": history.upstream_sees}))
     with pytest.raises(Failed):
         check_history(history, orjson.dumps({"messages": agent.plain[0].upstream_sees}))
+
+
+def test_every_phase_of_the_profile_names_code_that_exists():
+    places = [place for places in phases._PHASES.values() for place in places]
+    assert [name for owner, name in places if not hasattr(owner, name)] == []

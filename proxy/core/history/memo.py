@@ -10,9 +10,7 @@ T = TypeVar("T")
 
 def fingerprint(start: bytes, messages: object) -> bytes:
     """A digest of the messages' very bytes. It needs no decoding, so it is quick."""
-    digest = sha256(start)
-    digest.update(dumps(messages))
-    return digest.digest()
+    return sha256(start + dumps(messages)).digest()
 
 
 class Memo(Generic[T]):
