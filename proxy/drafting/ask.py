@@ -55,6 +55,7 @@ class Author:
     def ask(self, prompt: str, *, system: str = "", max_tokens: int = MAX_TOKENS) -> Answer:
         """Blocks until the answer is whole. Raises `NoAnswer` if it never is."""
         message: Message | None = None
+        answered = False
         try:
             # Streamed, since the SDK refuses a plain request that might take over ten minutes.
             with self._client.messages.stream(
@@ -63,11 +64,15 @@ class Author:
                 system=_encodable(system) or anthropic.omit,
                 messages=[{"role": "user", "content": _encodable(prompt)}],
             ) as stream:
+                answered = True
                 for _ in stream:
                     message = stream.current_message_snapshot
         except anthropic.APIError as error:
             raise NoAnswer(self._explain(error), _answer(message)) from None
-        except Exception:
+        except Exception as error:
+            if not answered:  # each cloud's library has errors of its own for a failed sign-in
+                problem = f"cannot sign in to {self.route.upstream}: {error}"
+                raise NoAnswer(problem, Answer()) from None
             # The SDK has no error of its own for events that are malformed or out of order.
             problem = f"{self.route.upstream} sent a stream that is not the Messages API's."
             raise NoAnswer(problem, _answer(message)) from None
@@ -104,7 +109,11 @@ class Author:
         else:
             text = f"the connection to {upstream} failed: {error.__cause__ or error}"
         # Some servers repeat a key that they reject. A dummy key such as `x` is no secret.
-        key = self._client.api_key or ""
+        key = (
+            getattr(self._client, "api_key", None)
+            or getattr(self._client, "access_token", None)
+            or ""
+        )
         return (text.replace(key, "[key]") if len(key) >= 8 else text)[:1000]
 
 

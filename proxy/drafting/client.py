@@ -10,6 +10,7 @@ import anthropic
 from proxy.config.clouds import ANTHROPIC, cloud_of
 from proxy.config.schema import is_loopback
 from proxy.core.policy.routes import Route
+from proxy.drafting.cloud_client import CloudClient, for_cloud
 from proxy.errors import UserError
 
 
@@ -17,33 +18,29 @@ class NoKey(UserError):
     pass
 
 
-def connect(route: Route) -> anthropic.Anthropic:
+def connect(route: Route) -> anthropic.Anthropic | CloudClient:
     """Sends nothing yet. Raises `UserError` if the route lacks a key or can't be used."""
-    _refuse_clouds(route)
-    key = _held_key(route) if route.api_key_env else _users_key(route)
-    if not re.fullmatch(r"[!-~]+", key):  # the HTTP library's own error would show the key
-        raise UserError("the API key holds a space or a character that no key has. Copy it again.")
+    # Like the proxy itself, talk to the configured upstream and to nobody else.
+    http = anthropic.DefaultHttpxClient(verify=_trust(route), follow_redirects=False)
+    held = _checked(_held_key(route)) if route.api_key_env else None
+    cloud = cloud_of(route)
+    if cloud and cloud is not ANTHROPIC:
+        return for_cloud(route, cloud, held, open_telemetry=False, http_client=http)
+    if route.auth == "aws":
+        raise UserError(f"route {route.name} goes to AWS. Say to which service, with `platform`.")
     return anthropic.Anthropic(
         base_url=route.upstream,
-        api_key=key,
+        api_key=held or _checked(_users_key(route)),
         open_telemetry=False,
-        http_client=anthropic.DefaultHttpxClient(
-            verify=_trust(route),
-            # Like the proxy itself, talk to the configured upstream and to nobody else.
-            follow_redirects=False,
-        ),
-        default_headers=_only_credential(key) if route.api_key_env else None,
+        http_client=http,
+        default_headers=_only_credential(held) if held else None,
     )
 
 
-def _refuse_clouds(route: Route) -> None:
-    cloud = cloud_of(route)
-    if route.auth == "aws" or cloud not in (None, ANTHROPIC):
-        raise UserError(
-            f"route {route.name} goes to {cloud.title if cloud else 'AWS'}, and asking a model "
-            "there for a policy is not supported. Add a route for this model whose upstream is "
-            "Anthropic's API or another Messages server."
-        )
+def _checked(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+", key):  # the HTTP library's own error would show the key
+        raise UserError("the API key holds a space or a character that no key has. Copy it again.")
+    return key
 
 
 def _held_key(route: Route) -> str:

@@ -63,10 +63,6 @@ async def test_the_models_route_brings_its_ca_and_its_key_alone(tmp_path, monkey
         ("http://127.0.0.1:1", {"ANTHROPIC_API_KEY": " "}, "Set ANTHROPIC_API_KEY"),
         ("http://127.0.0.1:1", {"ANTHROPIC_API_KEY": "a\nb"}, "Copy it again"),
         ("http://127.0.0.1:1", {"ANTHROPIC_BASE_URL": "https://gw.invalid"}, "names gw.invalid"),
-        ("https://bedrock-runtime.us-east-1.amazonaws.com", {}, "not supported"),
-        ("https://bedrock-mantle.us-east-1.api.aws/anthropic", {}, "not supported"),
-        ("https://aiplatform.googleapis.com", {}, "not supported"),
-        ("https://mine.services.ai.azure.com/anthropic", {}, "not supported"),
     ],
 )
 def test_a_wrong_or_missing_key_is_found_with_nothing_sent(monkeypatch, url, environment, said):
@@ -76,12 +72,9 @@ def test_a_wrong_or_missing_key_is_found_with_nothing_sent(monkeypatch, url, env
         author(url)
 
 
-@pytest.mark.parametrize(
-    "cloud", [{"platform": "vertex"}, {"auth": "aws", "aws_region": "us-east-1"}]
-)
-def test_a_gateway_to_a_cloud_is_not_given_anthropics_key(cloud):
-    with pytest.raises(UserError, match=r"goes to (Vertex|AWS), .* not supported"):
-        author("http://127.0.0.1:1", **cloud)
+def test_a_gateway_to_aws_is_not_given_anthropics_key():
+    with pytest.raises(UserError, match="goes to AWS"):
+        author("http://127.0.0.1:1", auth="aws", aws_region="us-east-1")
 
 
 async def test_a_refusal_is_reported_as_it_is_and_asked_only_once(upstream):
