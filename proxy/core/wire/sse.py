@@ -77,8 +77,9 @@ class Parser:
             chunk = b"".join([*self._pending, chunk])
             self._pending, self._size = [], 0
         position, size = 0, len(chunk)
+        only_newlines = b"\r" not in chunk  # a return ends a line too, which `_RUN` does not see
         while position < size:
-            if found := _RUN.match(chunk, position):
+            if only_newlines and (found := _RUN.match(chunk, position)):
                 item = Frame(DELTA, found[0], {}, int(found[1]))
             elif found := _USUAL.match(chunk, position):
                 item = _event(found[1], found[2], found[0])
