@@ -11,6 +11,7 @@ from proxy.core.wire.codec import Json
 from proxy.core.wire.errors import ApiError
 from proxy.drafting import MAX_TOKENS
 from proxy.drafting.client import connect
+from proxy.engine.gate import SHORTEST_SECRET
 from proxy.errors import UserError
 
 
@@ -114,7 +115,7 @@ class Author:
             or getattr(self._client, "access_token", None)
             or ""
         )
-        return (text.replace(key, "[key]") if len(key) >= 8 else text)[:1000]
+        return (text.replace(key, "[key]") if len(key) >= SHORTEST_SECRET else text)[:1000]
 
 
 def _answer(message: Message | None) -> Answer:

@@ -12,6 +12,7 @@ from proxy.config.schema import is_loopback
 from proxy.core.policy.routes import Route
 from proxy.drafting.cloud_client import CloudClient, for_cloud
 from proxy.errors import UserError
+from proxy.server.upstream import tls_context
 
 
 class NoKey(UserError):
@@ -82,12 +83,8 @@ def _only_credential(key: str) -> dict[str, str]:
 
 
 def _trust(route: Route) -> ssl.SSLContext | bool:
-    if not route.ca_file:
-        return True
-    context = ssl.create_default_context()
     try:
-        context.load_verify_locations(route.ca_file)
+        return tls_context(route)
     except OSError as error:
         reason = f"cannot use {route.ca_file}: {error.strerror}"
         raise UserError(f"ca_file: {reason}. Name a PEM file.") from None
-    return context

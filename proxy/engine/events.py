@@ -1,6 +1,8 @@
 """What listeners are told. Text in these events is already free of credentials, and redacted."""
 
+import traceback
 from dataclasses import dataclass
+from time import monotonic
 
 from proxy.core.turn.content import Content
 from proxy.core.turn.summary import Summary
@@ -32,6 +34,9 @@ class Trip:
     began: float
     ms: float = 0
     request_id: str | None = None
+
+    def stop(self) -> None:
+        self.ms = round((monotonic() - self.began) * 1000, 2)
 
 
 @dataclass(slots=True)
@@ -84,6 +89,11 @@ class FaultEvent:
 
     kind: str
     message: str
+
+
+def traceback_of(error: BaseException) -> str:
+    """For a fault. An exception's message may hold a credential or a thought, so it is left out."""
+    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
 
 
 Event = ThoughtEvent | TurnEvent | FaultEvent

@@ -1,11 +1,18 @@
 """Hand each event to every listener. Whatever a listener does, the turn goes on."""
 
 import asyncio
-import traceback
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 
-from proxy.engine.events import Event, FaultEvent, Listener, ListenerError, ThoughtEvent, TurnEvent
+from proxy.engine.events import (
+    Event,
+    FaultEvent,
+    Listener,
+    ListenerError,
+    ThoughtEvent,
+    TurnEvent,
+    traceback_of,
+)
 from proxy.engine.redactor import Redactor
 
 _BATCH_SECONDS = 0.05
@@ -81,8 +88,6 @@ class Listeners:
                 self.fault(error.fault)
                 lost.append(error.fault.message)
             except Exception as error:
-                # An exception's message may hold a credential or a thought, so it is left out.
-                trace = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
-                message = f"internal error in {type(listener).__name__}:\n{trace}"
+                message = f"internal error in {type(listener).__name__}:\n{traceback_of(error)}"
                 self.fault(FaultEvent("internal", message))
         return lost

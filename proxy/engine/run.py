@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from time import monotonic
 
 from proxy.config.schema import MB
 from proxy.core.history.survey import Options
@@ -99,7 +98,7 @@ class _Rounds:
             else:
                 response.release()
         finally:
-            trip.ms = round((monotonic() - trip.began) * 1000, 2)
+            trip.stop()
 
         *rest, outcome = events
         await self._act_on(rest)

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import re
-import traceback
 
 from aiohttp import web
 
@@ -13,7 +12,7 @@ from proxy.core.policy.routes import Route
 from proxy.core.wire import notes
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.failures import Failure
-from proxy.engine.events import FaultEvent
+from proxy.engine.events import FaultEvent, traceback_of
 from proxy.engine.journal import Journal
 from proxy.server import credentials
 from proxy.server.base_url import SplitPath, split_path
@@ -99,9 +98,9 @@ class Proxy:
         except CallerLeft:
             raise
         except Exception as error:
-            # An exception's message may hold a credential or a thought, so it is left out.
-            trace = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
-            services.listeners.fault(FaultEvent("internal", f"internal error:\n{trace}"))
+            services.listeners.fault(
+                FaultEvent("internal", f"internal error:\n{traceback_of(error)}")
+            )
             return Failure.of(ApiError(500, f"internal error ({type(error).__name__})."))
         return None
 

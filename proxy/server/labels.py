@@ -1,7 +1,7 @@
 """Replies whose `Content-Type` is wrong, as some gateways and compatible servers send them."""
 
 from proxy.core.wire import sse
-from proxy.core.wire.as_stream import block_frames
+from proxy.core.wire.as_stream import block_frames, delta_fields
 from proxy.core.wire.codec import Json, loads_or_none
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.sse import BrokenStream
@@ -10,7 +10,6 @@ from proxy.core.wire.sse import BrokenStream
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 #: How a stream can begin: `event:`, `data:`, `id:`, `retry:`, a comment, or an AWS frame's length.
 _STREAM_STARTS = (b"e", b"d", b"i", b"r", b":", b"\x00")
-_IN_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
 def first_byte(chunk: bytes) -> bytes:
@@ -34,7 +33,7 @@ def as_events(body: bytes) -> bytes:
         blocks = [frame.raw for frame in block_frames(message)]
     except BrokenStream as error:
         raise ApiError(502, f"the upstream's reply is broken: {error}.") from None
-    delta = {key: message[key] for key in _IN_DELTA if key in message}
+    delta = delta_fields(message)
     empty: Json = message | dict.fromkeys(delta) | {"content": []}
     empty.pop("incomplete_content", None)
     start = sse.encode({"type": "message_start", "message": empty})

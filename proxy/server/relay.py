@@ -28,7 +28,7 @@ async def relay_turn(exchange: Exchange, services: Services, call: Call) -> None
     try:
         status, trip.request_id = await relay(exchange, services, call)
     finally:
-        trip.ms = round((monotonic() - trip.began) * 1000, 2)
+        trip.stop()
     journal.end(Failure(status, _UPSTREAM_ERROR, False) if status >= 400 else None)
 
 

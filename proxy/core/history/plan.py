@@ -10,7 +10,7 @@ from proxy.core.history.survey import Options
 from proxy.core.policy.inject import Injection
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire.blocks import THINKING, without_thinking
-from proxy.core.wire.codec import Json, dumps, split
+from proxy.core.wire.codec import Json, dumps, split_piece
 
 _MESSAGES_IN_A_PIECE = 32
 
@@ -66,7 +66,7 @@ class Plan:
         if self.injection.mode == "off" or self._wants_mismatch_error():
             return False
         unfinished = self.unfinished
-        _, history = split(b'{"messages":[%s]}' % b",".join(self.history))
+        history = split_piece(b",".join(self.history))
         kept_history = without_thinking(history)
         kept_unfinished = without_thinking(unfinished.messages)
         if kept_history == history and kept_unfinished == unfinished.messages:

@@ -10,7 +10,7 @@ import re
 from msgspec import Raw
 
 from proxy.core.wire.blocks import as_blocks, role
-from proxy.core.wire.codec import Json, dumps, plain, split
+from proxy.core.wire.codec import Json, dumps, plain, split_piece
 from proxy.core.wire.request import Request
 
 _MARKER = {"cache_control": {"type": "ephemeral"}}
@@ -43,7 +43,7 @@ def mark_system(request: Request) -> None:
 def mark_messages(pieces: list[bytes]) -> list[bytes]:
     """Mark the last user message. What may follow it changes from round to round, or takes none."""
     for at in reversed(range(len(pieces))):
-        _, messages = split(b'{"messages":[%b]}' % pieces[at])
+        messages = split_piece(pieces[at])
         for message in reversed(messages):
             if role(message) == "user" and (marked := _marked(as_blocks(message.get("content")))):
                 message["content"] = marked

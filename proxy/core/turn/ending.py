@@ -4,10 +4,9 @@ from proxy.core.history.plan import Plan
 from proxy.core.turn.progress import Progress
 from proxy.core.turn.reply import Reply
 from proxy.core.wire import sse, usage
+from proxy.core.wire.as_stream import delta_fields
 from proxy.core.wire.codec import Json, dumps
 from proxy.core.wire.rounds import Round, content_of, delta_of
-
-_IN_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
 def of_json(plan: Plan, progress: Progress, reply: Reply, as_it_came: bytes) -> bytes:
@@ -54,6 +53,6 @@ def _final_message(plan: Plan, progress: Progress, last: Round) -> Json:
 
 def _frames(last: Round, message: Json) -> bytes:
     event = last.delta.data if last.delta else {}
-    delta = delta_of(event) | {key: message[key] for key in _IN_DELTA if key in message}
+    delta = delta_of(event) | delta_fields(message)
     event = {"type": "message_delta", **event, "delta": delta, "usage": message["usage"]}
     return sse.encode(event, "message_delta") + sse.encode({"type": "message_stop"})

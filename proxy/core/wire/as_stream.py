@@ -7,6 +7,13 @@ from proxy.core.wire.codec import Json, dumps
 from proxy.core.wire.rounds import content_of
 from proxy.core.wire.sse import Frame
 
+_IN_DELTA = ("stop_reason", "stop_sequence", "stop_details", "container")
+
+
+def delta_fields(message: Json) -> Json:
+    """The fields of a message that a stream sends last, in `message_delta`."""
+    return {key: message[key] for key in _IN_DELTA if key in message}
+
 
 def block_frames(message: Json) -> Iterator[Frame]:
     """The frames that would have streamed this message's content."""

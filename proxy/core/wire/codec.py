@@ -87,6 +87,12 @@ def split(body: bytes) -> tuple[Json, list[Json]]:
     return _unmask(fields), [_unmask(message) for message in messages]
 
 
+def split_piece(piece: bytes) -> list[Json]:
+    """As `split`, for messages alone: their JSON with commas between, and no brackets around."""
+    _, messages = split(b'{"messages":[%b]}' % piece)
+    return messages
+
+
 def _split(body: bytes) -> tuple[Json, list[Json]]:
     try:
         fields = _object(body)
