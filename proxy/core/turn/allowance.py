@@ -39,4 +39,5 @@ def _model_wrote(block: Block) -> bool:
 
 def _size(block: Block) -> int:
     value = block.value()
-    return len(dumps(value.get("text") or value.get("input") or value.get("content") or "")) - 2
+    said = value.get("text") or value.get("input") or value.get("content") or ""
+    return len(dumps(said)) - 2  # less the quotes or brackets around it

@@ -44,7 +44,7 @@ class Guard:
 
 
 def guard_for(plan: Plan, progress: Progress) -> Guard | None:
-    if not plan.injection.check_before or progress.checkpoint or progress.hidden:
+    if not plan.injection.check_before or progress.hidden:
         return None  # a hidden round has had a thought, or was the checkpoint
     # An app with a think tool of its own brings the last thought's result.
     if any(result.name == THINK for result in plan.tool_results):
