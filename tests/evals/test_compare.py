@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.evals.running import TALKER, Comparison, ended, python
+from tests.evals.running import TALKER, ended, python
 from tests.support.proxies import KEY, Running, cli, until
 from tests.support.replies import call, error, reply, think, thinking
 
@@ -28,16 +28,6 @@ with socket.create_connection(("127.0.0.1", %d)) as line:
     line.sendall(f"{url} {sys.argv[1]} {trial}\\n".encode())
     sys.exit(line.recv(1) != b"y")
 """
-
-
-@pytest.fixture
-async def comparison(upstream, tmp_path):
-    upstream.model = lambda body: reply("right")
-    comparison = Comparison(upstream.url, tmp_path)
-    comparison.tasks("a")
-    yield comparison
-    await comparison.close()
-    assert not upstream.refusals
 
 
 @pytest.fixture

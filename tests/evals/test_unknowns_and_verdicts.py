@@ -11,18 +11,8 @@ from proxy.evals.spending import Spending
 from proxy.evals.tuning import question, record, winner
 from proxy.evals.tuning.plan import split
 from proxy.evals.tuning.settle import Stopped
-from tests.evals.running import Comparison
 from tests.evals.simulate_tune import FIRST, World
 from tests.support.replies import reply
-
-
-@pytest.fixture
-async def comparison(upstream, tmp_path):
-    upstream.model = lambda body: reply("right")
-    comparison = Comparison(upstream.url, tmp_path)
-    comparison.tasks("a")
-    yield comparison
-    await comparison.close()
 
 
 @pytest.fixture
