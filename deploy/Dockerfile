@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t think-proxy:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t think-proxy:0.2.0 .
 FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./

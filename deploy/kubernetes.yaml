@@ -55,7 +55,7 @@ spec:
       containers:
         - name: proxy
           # Replace this with the image that you built from the Dockerfile and pushed.
-          image: registry.example.com/think-proxy:0.1.0
+          image: registry.example.com/think-proxy:0.2.0
           env:
             - {name: THINK_PROXY_CONFIG, value: /etc/think-proxy/config.toml}
             - {name: THINK_PROXY_ADMIN_HOST, value: 0.0.0.0}
