@@ -35,6 +35,7 @@ from proxy.log.render import wrap
 from proxy.log.rollout.outcomes import record
 from proxy.server.serving import listen, running, url_of
 from proxy.text import count
+from proxy.viewer.access import address
 
 _INTRODUCTION = """\
 The SDK and the proxy below are real. The upstream is a script, not a model: its replies and
@@ -95,7 +96,8 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
             print(f"\nThe viewer has {number} scripted conversations, at made-up prices.")
             print(f"Open {MISTAKE.label} to see one go wrong.")
             print("Its report is of a scripted trial, and says nothing about any model.")
-            print(f"The viewer is at {url_of(admin)}/ until you press Ctrl-C.", flush=True)
+            viewer = address(url_of(admin), settings)
+            print(f"The viewer is at {viewer} until you press Ctrl-C.", flush=True)
             await stop.wait()
 
 

@@ -9,10 +9,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy.config import Config
@@ -23,6 +24,7 @@ from proxy.errors import UserError
 from proxy.log.files import edition, last_purge
 from proxy.log.rollout.outcomes import record
 from proxy.telemetry.metrics import Metrics
+from proxy.viewer.access import own_token
 from proxy.viewer.child import Ask, reader_process
 
 _TYPES = {
@@ -73,24 +75,14 @@ async def running(
     token: str = "",
     proxy: ProxyInfo | None = None,
 ) -> AsyncIterator[None]:
-    """Serve the viewer and the metrics, and keep the index of the log up to date."""
+    """Serve the viewer and the metrics, and keep the index of the log up to date.
+
+    `token` is the configured one. Without it, the viewer makes its own.
+    """
     proxy = proxy or ProxyInfo()
-    metrics_token = proxy.config().metrics_token
     if not token and not is_loopback(listener.getsockname()[0]):
         raise UserError("the admin listener is beyond loopback. Set THINK_PROXY_ADMIN_TOKEN.")
-
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        tokens = (token, metrics_token) if request.path == "/metrics" else (token,)
-        if any(tokens):
-            shown = _shown_token(request)
-            if not any(each and hmac.compare_digest(shown, each.encode()) for each in tokens):
-                wanted = "metrics" if any(tokens[1:]) else "admin"
-                challenge = {"WWW-Authenticate": 'Basic realm="think-proxy"'}
-                raise web.HTTPUnauthorized(text=f"Give the {wanted} token.\n", headers=challenge)
-        elif not is_loopback(_host(request)):  # a web page whose name was pointed at loopback
-            raise web.HTTPForbidden(text="Host must be localhost, unless admin_token is set.\n")
-        return await handler(request)
+    guard = _guard(token or own_token(state_dir), [token, proxy.config().metrics_token])
 
     async def scrape(_request: web.Request) -> web.Response:
         body = await asyncio.to_thread(metrics.render)
@@ -107,6 +99,26 @@ async def running(
             yield
         finally:
             await runner.cleanup()
+
+
+def _guard(viewer_token: str, metrics_tokens: list[str]) -> Middleware:
+    """Lets in whoever has a token for the path. The page's own files hold no data, and are open."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path != "/metrics":
+            is_page = request.match_info.route.name in ("page", "static")
+            if not is_page and not _has_token(request, [viewer_token]):
+                raise web.HTTPUnauthorized(text="Give the viewer's token.\n")
+        elif any(metrics_tokens):
+            if not _has_token(request, metrics_tokens):
+                challenge = {"WWW-Authenticate": 'Basic realm="think-proxy"'}
+                raise web.HTTPUnauthorized(text="Give the metrics token.\n", headers=challenge)
+        elif not is_loopback(_host(request)):  # a web page whose name was pointed at loopback
+            raise web.HTTPForbidden(text="Host must be localhost, unless a token is set.\n")
+        return await handler(request)
+
+    return guard
 
 
 def add_routes(app: web.Application, state_dir: Path, ask: Ask, proxy: ProxyInfo) -> None:
@@ -159,8 +171,8 @@ def add_routes(app: web.Application, state_dir: Path, ask: Ask, proxy: ProxyInfo
             return _reply(problem.encode(errors="replace"), "text/plain", 503)
         return _reply(msgspec.json.encode({"id": outcome.id}), "application/json")
 
-    app.router.add_get("/", static)
-    app.router.add_get("/static/{name}", static)
+    app.router.add_get("/", static, name="page")
+    app.router.add_get("/static/{name}", static, name="static")
     app.router.add_get("/api/status", status)
     app.router.add_get(
         "/api/{question:log|conversations|count|menus|overview|report}", about_the_log
@@ -169,7 +181,7 @@ def add_routes(app: web.Application, state_dir: Path, ask: Ask, proxy: ProxyInfo
 
 
 def _is_from_the_page(request: web.Request) -> bool:
-    """A browser sends the saved admin token with any site's request, so that proves nothing.
+    """A browser sends a saved password with any site's request, so that proves nothing.
 
     But another site can add a header only after a CORS preflight, which nothing here grants.
     `Origin` is not compared with `Host`, because a reverse proxy may rewrite that.
@@ -189,8 +201,16 @@ def _host(request: web.Request) -> str:
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 
 
-def _shown_token(request: web.Request) -> bytes:
-    """A bearer token, or the password that a browser asked for."""
+def _has_token(request: web.Request, tokens: list[str]) -> bool:
+    """The page has a header of its own, since a reverse proxy may need `Authorization`."""
+    from_the_page = unquote(request.headers.get("X-Think-Viewer", ""))
+    shown = [from_the_page.encode(errors="replace"), _authorization(request)]
+    wanted = [token.encode() for token in tokens if token]
+    return any(hmac.compare_digest(each, token) for each in shown for token in wanted)
+
+
+def _authorization(request: web.Request) -> bytes:
+    """A bearer token, or the password of basic authentication."""
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "basic":
         return value.strip().encode("utf-8", "replace")

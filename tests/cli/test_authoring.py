@@ -54,9 +54,10 @@ async def test_the_demo_shows_both_sides_and_fills_the_viewer():
     )
     try:
         shown = (await asyncio.wait_for(process.stdout.readuntil(b"Ctrl-C"), 60)).decode()
-        url = re.search(r"http://[\d.:]+", shown)[0]
-        page = (await post(url, None, path="/api/log", method="GET")).data.decode()
-        report = json.loads((await post(url, None, path="/api/report", method="GET")).data)
+        url, token = re.search(r"(http://[\d.:]+)/\?token=(\w+)", shown).groups()
+        headers = {"Authorization": f"Bearer {token}"}
+        page = (await post(url, None, headers, "/api/log", "GET")).data.decode()
+        report = json.loads((await post(url, None, headers, "/api/report", "GET")).data)
     finally:
         process.terminate()
     assert await process.wait() == 0

@@ -51,14 +51,12 @@ async def test_only_the_page_gives_an_outcome(client, tmp_path, headers):
     assert not written(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("token", "headers", "status"), [("", {"Host": "rebound.example"}, 403), ("t0ken", {}, 401)]
-)
-async def test_the_buttons_are_behind_the_listeners_own_checks(tmp_path, token, headers, status):
+@pytest.mark.parametrize("token", ["", "t0ken"])
+async def test_the_buttons_are_behind_the_token(tmp_path, token):
     append(tmp_path, turn())
     listener, body = listen("127.0.0.1", 0), {"conversation": "trip", "success": True}
     async with running(listener, tmp_path, Metrics(), token):
-        assert (await post(url_of(listener), body, OURS | headers, "/api/outcome")).status == status
+        assert (await post(url_of(listener), body, OURS, "/api/outcome")).status == 401
     assert not written(tmp_path)
 
 

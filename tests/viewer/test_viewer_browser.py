@@ -6,6 +6,10 @@ import pytest
 from playwright.async_api import Page, expect
 
 from proxy.engine import aliases
+from proxy.server.serving import listen, url_of
+from proxy.telemetry.metrics import Metrics
+from proxy.viewer.access import own_token
+from proxy.viewer.app import running
 from tests.log.sample import append, failure, rotate, thought, turn
 from tests.viewer.lines import NAMES
 
@@ -108,3 +112,25 @@ async def test_two_owners_of_one_name_have_a_timeline_each(page: Page, tmp_path:
     await page.locator(NAMES, has_text=aliases.of_owner("ann")).click()
     await page.reload()
     await expect(page.locator(".thought")).to_have_text(["ann"])
+
+
+async def test_the_token_leaves_the_address_and_reaches_no_other_port(browser, tmp_path) -> None:
+    append(tmp_path, thought("Private"))
+    listener = listen("127.0.0.1", 0)
+    url, token = url_of(listener), own_token(tmp_path)
+    async with running(listener, tmp_path, Metrics()), await browser.new_context() as context:
+        page = await context.new_page()
+        await page.goto(f"{url}/?token=wrong")
+        await page.get_by_label("Token").fill(token)
+        await expect(page.locator(".thought")).to_have_count(0)
+        await page.keyboard.press("Enter")
+        await expect(page.locator(".thought")).to_be_visible()
+
+        await page.evaluate("localStorage.clear()")
+        await page.goto(f"{url}/?token={token}#conversation=trip")
+        await expect(page.locator(".thought")).to_be_visible()
+        assert token not in page.url and "conversation=trip" in page.url
+        other_tab = await context.new_page()
+        await other_tab.goto(page.url)
+        await expect(other_tab.locator(".thought")).to_be_visible()
+        assert await context.cookies() == []

@@ -1,6 +1,7 @@
 // Asking the proxy, again and again if need be, and saying in the header how that goes.
 
 import { $ } from "./dom.js";
+import { showLock, tokenHeader } from "./token.js";
 
 export const POLL_MS = 700;
 /** What is wrong, by the path that was asked for. */
@@ -31,7 +32,7 @@ const urlOf = (path) => new URL(`api/${path}`, location.origin + location.pathna
 
 /** Tries once. Returns what went wrong, or an empty text. The header shows that this page sent it. */
 export async function post(path, body) {
-  const headers = { "Content-Type": "application/json", "X-Think-Viewer": "1" };
+  const headers = { "Content-Type": "application/json", ...tokenHeader() };
   try {
     const reply = await fetch(urlOf(path), { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(15_000) });
     return reply.ok ? "" : `Not saved. ${(await reply.text()).slice(0, 300)}`;
@@ -50,9 +51,10 @@ export async function get(path, params = {}, { signal, patience = 120_000 } = {}
     for (;;) {
       const limit = AbortSignal.timeout(patience);
       try {
-        const reply = await fetch(url, { signal: signal ? AbortSignal.any([signal, limit]) : limit });
+        const reply = await fetch(url, { headers: tokenHeader(), signal: signal ? AbortSignal.any([signal, limit]) : limit });
         const answer = await (reply.ok ? reply.json() : reply.text());
         signal?.throwIfAborted();
+        showLock(reply.status === 401);
         report(path, reply.ok ? "" : answer.slice(0, 160) || `Error ${reply.status}`);
         if (reply.ok) return answer;
       } catch {
