@@ -35,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     config = options.load(args)
     policies = Policies(config.policies)
-    for warning in [*config.warnings, *warnings(policies)]:
+    for warning in warnings(policies):
         print(printable(f"warning: {warning}"))
     problems = []
     for name in policies.paths():

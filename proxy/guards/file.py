@@ -3,30 +3,51 @@
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from proxy import text
+from msgspec import Meta, Struct
+
+from proxy import extras, text
 from proxy.config.policies import Stamp, stamp
-from proxy.core.policy.guards import GIVE_UP, Guard, Guards
-from proxy.core.wire.errors import choices
+from proxy.config.typed import Mistake, checked, convert, folded
+from proxy.core.policy.guards import GIVE_UP, UNKNOWN_TOOL, Guard, Guards
 from proxy.errors import UserError
 
-_SETTINGS = ("mode", "give_up", "ask_seconds")
-_GUARD_KEYS = ("name", "tools", "require", "ask", "say", "model", "mode")
+_Mode = Literal["enforce", "watch"]
+_Seconds = Annotated[float, Meta(gt=0, le=600, description="Use a number above 0, up to 600.")]
+_Rows = Annotated[
+    list[dict[str, Any]], Meta(min_length=1, description="Begin each with [[guard]].")
+]
+_Let = Annotated[dict[str, Any], Meta(description="Write it as a section, [let].")]
+_Say = Annotated[str, Meta(min_length=1, description="Write what the model is told at a stop.")]
+
+
+class _File(Struct):
+    guard: _Rows
+    let: _Let = {}
+    mode: _Mode = "enforce"
+    give_up: str = ""
+    ask_seconds: _Seconds = 30
+
+
+class _Row(Struct):
+    name: str
+    say: _Say
+    tools: tuple[str, ...] = ()
+    require: str = ""
+    ask: str = ""
+    model: str = ""
+    mode: _Mode | None = None
+
+
+#: TOML gives a line to the section above it, so these are easily put in the wrong one.
+_SETTINGS = set(_File.__struct_fields__) - {"guard", "let"}
 _GUARD_START = re.compile(r"^[ \t]*\[\[[ \t]*guard[ \t]*\]\]", re.IGNORECASE | re.MULTILINE)
 #: What no tool's name has, and what gives a regular expression away.
-_NO_GLOB = re.compile(r"[\s,^$|\\()+{}]|(^|[_-])\.\*")
-
-
-class _Mistake(Exception):
-    """`key` is where it is, within the guard or the table that is being read."""
-
-    def __init__(self, key: str, fix: str) -> None:
-        super().__init__(f"{key}: {fix}")
-        self.key = key
+_NO_GLOB = re.compile(r"[\s,^$|\\()+{}]|(^|[_-])\.\*|^$")
 
 
 def read(path: Path) -> Guards:
@@ -45,26 +66,17 @@ def parse(source: str, where: str = "guards") -> Guards:
     starts = [found.start() for found in _GUARD_START.finditer(source)]
     start, title = 0, ""  # of the part that is being read
     try:
-        table = _known(table, (*_SETTINGS, "let", "guard"))
-        give_up = _words(table, "give_up") or GIVE_UP
-        settings = Guards((), _let(table.get("let", {})), give_up, _seconds(table))
-        enforced = _is_enforced(table, True)
-        rows = table.get("guard")
-        if not rows or type(rows) is not list or not all(type(row) is dict for row in rows):
-            raise _Mistake("guard", "there is none. Begin each guard with a line of [[guard]].")
-        guards: list[Guard] = []
-        for number, row in enumerate(rows):
+        file = convert(table, _File)
+        guards = Guards((), _let(file.let), file.give_up or GIVE_UP, file.ask_seconds)
+        for number, row in enumerate(file.guard):
             start = starts[number] if number < len(starts) else 0
             name = next((value for key, value in row.items() if key.lower() == "name"), "")
             title = f"guard {name or number + 1}: "
-            guard = _guard(_known(row, _GUARD_KEYS), settings, enforced)
-            if any(guard.name == earlier.name for earlier in guards):
-                raise _Mistake("name", "another guard has it too. Rename one.")
-            guards.append(guard)
-    except _Mistake as mistake:
+            guards = replace(guards, each=(*guards.each, _guard(row, file, guards)))
+    except Mistake as mistake:
         line = _line_of(mistake.key, source, start)
         raise UserError(f"{where}, line {line}: {title}{mistake}") from None
-    return replace(settings, each=tuple(guards))
+    return guards
 
 
 class GuardFiles:
@@ -93,47 +105,41 @@ class GuardFiles:
         return guards
 
 
-def _guard(row: dict[str, Any], settings: Guards, enforced: bool) -> Guard:
-    name, require, ask, say, model = (
-        _words(row, key) for key in ("name", "require", "ask", "say", "model")
-    )
-    name = unicodedata.normalize("NFC", name)  # An accent that is saved apart is no letter.
+def _guard(table: dict[str, Any], file: _File, so_far: Guards) -> Guard:
+    for key in folded(table):
+        if key in _SETTINGS and key not in _Row.__struct_fields__:
+            raise Mistake(key, "move it to the top of the file.")
+    row = convert(table, _Row)
+    name = unicodedata.normalize("NFC", row.name)  # An accent that is saved apart is no letter.
     if not re.fullmatch(r"\w[\w .-]{0,79}", name):
         fix = 'use 1 to 80 letters, digits, spaces, dots or dashes, as in "original-card".'
-        raise _Mistake("name", fix)
-    tools = _globs(row.get("tools"))
-    if bool(require) == bool(ask):
-        raise _Mistake("require", "give it either require or ask. For both, write two guards.")
-    if require:
-        _check("require", require, settings.let, must_be_bool=True)
-    if not say:
-        raise _Mistake("say", "write what the model is told when its call is stopped.")
-    if model and not ask:
-        raise _Mistake("model", "only a guard with ask has a model. Remove it.")
-    return Guard(name, tools, say, require, ask, model, _is_enforced(row, enforced))
+        raise Mistake("name", fix)
+    if name == UNKNOWN_TOOL or any(name == earlier.name for earlier in so_far.each):
+        raise Mistake("name", "another guard has it too. Choose another.")
+    if not row.tools:
+        raise Mistake("tools", 'list the tools that it covers, such as ["refund_*", "cancel"].')
+    for glob in filter(_NO_GLOB.search, row.tools):
+        fix = 'Give each name its own quotes, and write * for any text, as in "refund_*".'
+        raise Mistake("tools", f"{glob!r} is no tool's name and no glob. {fix}")
+    if bool(row.require) == bool(row.ask):
+        raise Mistake("require", "give it either require or ask. For both, write two guards.")
+    if row.model and not row.ask:
+        raise Mistake("model", "only a guard with ask has a model. Remove it.")
+    if row.require:
+        _check("require", row.require, so_far.let, must_be_bool=True)
+    enforced = (row.mode or file.mode) == "enforce"
+    return Guard(name, row.tools, row.say, row.require, row.ask, row.model, enforced)
 
 
-def _globs(value: Any) -> tuple[str, ...]:
-    globs = value if type(value) is list else [value]
-    if not globs or not all(type(glob) is str and glob.strip() for glob in globs):
-        raise _Mistake("tools", 'list the tools that it covers, such as ["refund_*", "cancel"].')
-    for glob in globs:
-        if _NO_GLOB.search(glob.strip()):
-            fix = 'Give each name its own quotes, and write * for any text, as in "refund_*".'
-            raise _Mistake("tools", f"{glob!r} is no tool's name and no glob. {fix}")
-    return tuple(glob.strip() for glob in globs)
-
-
-def _let(table: Any) -> tuple[tuple[str, str], ...]:
-    if type(table) is not dict:
-        raise _Mistake("let", "write it as a section, [let].")
+def _let(table: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     let: tuple[tuple[str, str], ...] = ()
-    for name in table:
+    for name, value in table.items():
         if name in _SETTINGS:
-            raise _Mistake(name, "move it to the top of the file, above [let].")
+            raise Mistake(name, "move it to the top of the file, above [let].")
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise _Mistake(name, "a name in [let] has only letters, digits and _.")
-        _check(name, source := _words(table, name), let, must_be_bool=False)
+            raise Mistake(name, "a name in [let] has only letters, digits and _.")
+        [source] = checked({name: value}, {name.lower(): str}).values()
+        _check(name, source, let, must_be_bool=False)
         let += ((name, source),)
     return let
 
@@ -142,57 +148,19 @@ def _check(key: str, source: str, let: tuple[tuple[str, str], ...], must_be_bool
     try:
         from proxy.guards import expressions
     except ImportError:
-        fix = "In think-proxy's folder, run: pip install '.[guards]'"
-        raise _Mistake(key, f"expressions need the guards extra. {fix}") from None
+        raise Mistake(key, f"expressions need the guards extra. {extras.hint('guards')}") from None
     if key in expressions.VARIABLES:
-        raise _Mistake(key, "every expression has this name already. Choose another.")
+        raise Mistake(key, "every expression has this name already. Choose another.")
     try:
         expressions.check(source, let, must_be_bool)
     except expressions.BadExpression as error:
-        raise _Mistake(key, str(error)) from None
-
-
-def _known(table: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-    """The table with its keys in lower case."""
-    known: dict[str, Any] = {}
-    for written, value in table.items():
-        key = written.lower().replace("-", "_")
-        if key in known:
-            raise _Mistake(written, "it is set twice. Remove one.")
-        if key not in keys:
-            misplaced = "move it to the top of the file." if key in _SETTINGS else ""
-            raise _Mistake(written, misplaced or f"unknown key. {choices(written, keys)}")
-        known[key] = value
-    return known
-
-
-def _words(table: Mapping[str, Any], key: str) -> str:
-    if type(value := table.get(key, "")) is not str:
-        raise _Mistake(key, "use text in quotes.")
-    if "\b" in value:
-        fix = "Put the text between three single quotes, where a backslash stays as it is."
-        raise _Mistake(key, rf"in double quotes, TOML reads \b as a backspace. {fix}")
-    return value.strip()
-
-
-def _is_enforced(table: Mapping[str, Any], default: bool) -> bool:
-    if "mode" not in table:
-        return default
-    if (mode := _words(table, "mode").lower()) not in ("enforce", "watch"):
-        raise _Mistake("mode", 'use "enforce" or "watch".')
-    return mode == "enforce"
-
-
-def _seconds(table: Mapping[str, Any]) -> float:
-    value = table.get("ask_seconds", Guards.ask_seconds)
-    if type(value) not in (int, float) or not 0 < value <= 600:
-        raise _Mistake("ask_seconds", "use a number above 0, and at most 600.")
-    return float(value)
+        raise Mistake(key, str(error)) from None
 
 
 def _line_of(key: str, source: str, start: int) -> int:
     """Where the key is set, in the guard that begins at `start`. If it is not, where that is."""
     following = _GUARD_START.search(source, start + 1) if start else None
-    setting = re.compile(rf"""^[ \t]*["']?{re.escape(key)}["']?[ \t]*=""", re.I | re.MULTILINE)
+    spelling = re.escape(key).replace("_", "[_-]")
+    setting = re.compile(rf"""^[ \t]*["']?{spelling}["']?[ \t]*=""", re.I | re.MULTILINE)
     found = setting.search(source, start, following.start() if following else len(source))
     return source.count("\n", 0, found.start() if found else start) + 1

@@ -30,7 +30,7 @@ BOTH = CARD + AGREED
         ("calls.filter", "later.filter", "line 5: order: undeclared reference to 'later'"),
         ("order = ", "input = ", "line 5: input: every expression has this name"),
         ("[let]", '[let]\nmode = "watch"', "line 5: mode: move it to the top"),
-        ("give_up", 'mode = "log"\ngive_up', 'line 2: mode: use "enforce" or "watch"'),
+        ("give_up", 'mode = "log"\ngive_up', "line 2: mode: .*enforce, watch"),
         ("give_up", "ask_seconds = 0\ngive_up", "line 2: ask_seconds"),
         ("require =", "requires =", "line 10: guard original-card: requires: .*mean require"),
         ('"refund_*"', '"refund_.*"', "line 9: guard original-card: tools: .*no glob"),
@@ -45,7 +45,7 @@ BOTH = CARD + AGREED
         ('"agreed"', '"agreed?"', "name: use 1 to 80 letters"),
         ("[[guard]]", "[[guards]]", "guards: unknown key. Did you mean guard"),
         ('"agreed"', "agreed", "not valid TOML.*line 14"),
-        (BOTH, "", "there is none"),
+        (BOTH, "", r"guard: it is missing. Begin each with \[\[guard\]\]"),
     ],
     ids=lambda value: value[:20],
 )
@@ -75,7 +75,7 @@ def test_without_the_extra_only_a_require_is_refused(monkeypatch):
     monkeypatch.delattr(package, "expressions", raising=False)
     monkeypatch.setitem(sys.modules, "proxy.guards.expressions", None)
     assert file.parse(AGREED).each[0].ask
-    with pytest.raises(UserError, match=r"pip install '\.\[guards\]'"):
+    with pytest.raises(UserError, match=r"guards extra.* install .*cel-expr-python"):
         file.parse(CARD)
 
 
