@@ -1,7 +1,7 @@
 """What a model's tokens cost, and sums of dollars that may be only partly known.
 
     prices = Prices(config.prices)
-    price = prices.find("claude-sonnet-4-5", when, context=1200)
+    price = prices.find("claude-sonnet-4-6", when, context=1200)
     print(show(price.of(Tokens(input=1200, output=300)) if price else UNKNOWN))
 
 `proxy.log.cost` prices a whole turn of the log.
@@ -120,8 +120,19 @@ class Price(msgspec.Struct, frozen=True, gc=False):
         fees_known = not tokens.searches or self.search is not None
         return Dollars(millionths / _MILLION + fees, self.complete and fees_known)
 
+    def saving_on(self, tokens: Tokens) -> float:
+        """How many dollars more these tokens would have cost with no cache."""
+        millionths = (
+            tokens.cache_write * (self.input - self.cache_write)
+            + tokens.hour_cache_write * (self.input - self.hour_cache_write)
+            + tokens.cache_read * (self.input - self.cache_read)
+        )
+        return millionths / _MILLION
+
 
 FREE = Price(0, 0, 0, 0, 0, 0)
+#: For weighing one kind of input against another, whatever the model.
+USUAL_RATES = Price(1, 0, _WRITE, _HOUR_WRITE, _READ)
 
 
 #: Each price holds for a whole call whose context is above its number. The highest comes first.

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib.util import find_spec
 
+from proxy import extras
 from proxy.cli import options, trials
 from proxy.config.policies import Policies
 from proxy.core.policy.prompt import BARE
@@ -49,10 +50,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     if not find_spec("gepa"):
-        raise UserError(
-            "tune needs the package gepa, which comes with the extra tune. "
-            "In think-proxy's folder, run: pip install '.[tune]'"
-        )
+        raise UserError(f"tune needs the package gepa, from the extra tune. {extras.hint('tune')}")
     words = trials.command_of(args, "tune")
     config = options.load_for_command(args)
     route = trials.route_of(args, config)

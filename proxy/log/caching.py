@@ -56,7 +56,7 @@ class CacheFigures(msgspec.Struct, gc=False):
     uncached_turns: int = 0
     estimated_saving: float = 0
     #: With it on: the turns that got markers, and what those saved.
-    marked_turns: int = 0
+    with_markers: int = 0
     saving: float = 0
     hits: int = 0
     #: Turns that wrote to the cache, and seem to open a conversation.
@@ -131,7 +131,7 @@ def _judge(
     turn: TurnEntry, charges: list[Charge], before: LastRun | None, expired: bool
 ) -> CacheFigures:
     """A turn is a hit if it read most of what the turn before it left in the cache."""
-    found = CacheFigures(marked_turns=charges[0].price is not None)
+    found = CacheFigures(with_markers=charges[0].price is not None)
     for charge in charges:
         if price := charge.price:
             tokens = charge.tokens

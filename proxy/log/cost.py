@@ -6,7 +6,17 @@ import msgspec
 
 from proxy.config.clouds import VERTEX
 from proxy.core.turn.entry import JudgeCall, RoundDetail, TurnEntry, Usage
-from proxy.prices import FREE, UNKNOWN, Dollars, Place, Price, Prices, Tokens, is_vertex_id
+from proxy.prices import (
+    FREE,
+    UNKNOWN,
+    USUAL_RATES,
+    Dollars,
+    Place,
+    Price,
+    Prices,
+    Tokens,
+    is_vertex_id,
+)
 
 #: The caller hung up, perhaps while the model was at work.
 _CALLER_LEFT = 499
@@ -50,16 +60,15 @@ class RoundUsage(msgspec.Struct, frozen=True):
     type: str | None = None
 
 
-class Cost(msgspec.Struct, frozen=True, gc=False):
+class Cost(msgspec.Struct, gc=False):
     total: Dollars = Dollars()
     #: Two parts of the total: rounds of thought with native thinking, and the guards' judges.
     thinking: Dollars = Dollars()
     judges: Dollars = Dollars()
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            self.total + other.total, self.thinking + other.thinking, self.judges + other.judges
-        )
+    #: What the proxy's cache markers saved, which may be below zero. None without them or a price.
+    cache_saving: float | None = None
+    #: Whether those markers failed to find the turn before. None if there is no telling.
+    missed_cache: bool | None = None
 
 
 class Charge(msgspec.Struct, gc=False):
@@ -139,10 +148,29 @@ def add_up(turn: TurnEntry, charges: list[Charge], prices: Prices) -> Cost:
         elif charge.thinking_tokens is None:
             thinking_known &= turn.mode != "native" and charge.tokens.context > 0
     cost = Cost(Dollars(total, total_known), Dollars(thinking, thinking_known))
-    for judge in turn.judges:
-        amount = judge_cost(turn, judge, prices)
-        cost += Cost(total=amount, judges=amount)
+    if turn.guards:
+        cost.judges = sum((judge_cost(turn, each, prices) for each in turn.judges), Dollars())
+        cost.total += cost.judges
+    if turn.cache == "added" and charges:
+        cost.cache_saving = _cache_saving(charges)
+        cost.missed_cache = _missed_cache(turn, charges[0].tokens)
     return cost
+
+
+def _cache_saving(charges: list[Charge]) -> float | None:
+    savings = [charge.price.saving_on(charge.tokens) for charge in charges if charge.price]
+    return sum(savings) if savings else None
+
+
+def _missed_cache(turn: TurnEntry, first: Tokens) -> bool | None:
+    """A turn has missed if what its first run wrote to the cache cost more than its reading saved.
+
+    That says nothing of a conversation's first turn, or of a prompt too short to be cached.
+    """
+    has_past = turn.restored or turn.tool_results or (turn.link and turn.link.follows)
+    if not has_past or first.input == first.context:
+        return None
+    return USUAL_RATES.saving_on(first) < 0
 
 
 def _charge(

@@ -1,87 +1,86 @@
 """The figures of a turn. Each adds up, so one shape serves a turn, a conversation and a month.
 
-A new figure is one line in `FIGURES`. The index then rebuilds itself with a column for it, and the
-figure is in `stats --json` and in the viewer's answers.
+A new figure is a field of `_Turn` and a line that sets it. The index then rebuilds itself with a
+column for it, and the figure is in `stats --json` and in the viewer's answers. If you change what
+a figure means, raise `VERSION` in `index.py`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from proxy.core.turn.entry import Entry, GuardCheck, TurnEntry, Usage
-from proxy.log.cost import Cost
+from msgspec import Struct
+from msgspec.structs import astuple
 
-_NO_USAGE = Usage()
-#: If you change what a figure means, raise `VERSION` in `index.py`.
-FIGURES: dict[str, Callable[[TurnEntry, Cost], float]] = {
-    "turns": lambda turn, _: 1,
-    # Averages are of the answered turns. Otherwise an outage would make a policy look cheap.
-    "answered_turns": lambda turn, _: not _is_rejected(turn),
-    "answered_rounds": lambda turn, _: 0 if _is_rejected(turn) else turn.rounds,
-    "answered_seconds": lambda turn, _: 0 if _is_rejected(turn) else turn.timings.total_ms / 1000,
-    "rejected_turns": lambda turn, _: _is_rejected(turn),
-    "turns_refused_by_proxy": lambda turn, _: is_refused_by_proxy(turn),
-    # Any of these may have failed, and not be among the failures below.
-    "unread_turns": lambda turn, _: _is_unread(turn),
-    "native_turns": lambda turn, _: turn.mode == "native",
-    "turns_with_thought": lambda turn, _: turn.thoughts > 0,
-    "thoughts": lambda turn, _: turn.thoughts,
-    "rounds": lambda turn, _: turn.rounds,
-    "hidden_rounds": lambda turn, _: turn.hidden_rounds,
-    "input_tokens": lambda turn, _: turn.usage.all_input if turn.usage else 0,
-    "output_tokens": lambda turn, _: turn.usage.output_tokens if turn.usage else 0,
-    "cache_read_tokens": lambda turn, _: turn.usage.cache_read_input_tokens if turn.usage else 0,
-    "hidden_input_tokens": lambda turn, _: (turn.hidden_usage or _NO_USAGE).all_input,
-    "hidden_output_tokens": lambda turn, _: (turn.hidden_usage or _NO_USAGE).output_tokens,
-    "hidden_cache_read_tokens": lambda turn, _: (
-        (turn.hidden_usage or _NO_USAGE).cache_read_input_tokens
-    ),
-    "seconds": lambda turn, _: turn.timings.total_ms / 1000,
-    "hidden_seconds": lambda turn, _: turn.timings.hidden_ms / 1000,
-    "refusals": lambda turn, _: turn.refused,
-    "errors": lambda turn, _: turn.error is not None,
-    "usage_incomplete": lambda turn, _: turn.usage_incomplete,
-    # Native thinking, in the turns where the upstream counted it.
-    "thinking_tokens": lambda turn, _: turn.thinking_tokens or 0,
-    "known_dollars": lambda _, cost: cost.total.known,
-    "known_thinking_dollars": lambda _, cost: cost.thinking.known,
-    # The turns that may have cost or used more than they added to the figures above.
-    "turns_of_unknown_cost": lambda _, cost: not cost.total.complete,
-    "turns_of_unknown_thinking_cost": lambda _, cost: not cost.thinking.complete,
-    "turns_of_unknown_tokens": lambda turn, _: (
-        turn.usage_incomplete or (turn.usage is None and turn.rounds > 0)
-    ),
-    "turns_of_unknown_thinking_tokens": lambda turn, _: (
-        turn.mode == "native" and turn.thinking_tokens is None and not _is_rejected(turn)
-    ),
-    "turns_with_content": lambda turn, _: turn.has_content,
-    "rounds_lost": lambda turn, _: _lost_rounds(turn),
-    "turns_with_tool_error": lambda turn, _: bool(turn.tool_errors),
-    "failed_turns": lambda turn, _: turn.failed or bool(turn.tool_errors) or _lost_rounds(turn),
-    "checkpoints": lambda turn, _: turn.checkpoint is not None,
-    "checkpoints_repeated": lambda turn, _: _checkpoint_outcome(turn) == "repeated",
-    "checkpoints_changed": lambda turn, _: _checkpoint_outcome(turn) == "changed",
-    "checkpoints_dropped": lambda turn, _: _checkpoint_outcome(turn) == "dropped",
-    "turns_with_stop": lambda turn, _: _has_check(turn, "stopped"),
-    "turns_with_would_stop": lambda turn, _: _has_check(turn, "would_stop"),
-    "turns_that_gave_up": lambda turn, _: _has_note(turn, "gave_up:"),
-    # The judges' dollars are part of `known_dollars`. Their tokens are in no other figure.
-    "judge_calls": lambda turn, _: len(turn.judges),
-    "judge_input_tokens": lambda turn, _: turn.judge_usage.all_input if turn.guards else 0,
-    "judge_output_tokens": lambda turn, _: turn.judge_usage.output_tokens if turn.guards else 0,
-    "known_judge_dollars": lambda _, cost: cost.judges.known,
-    "turns_of_unknown_judge_cost": lambda _, cost: not cost.judges.complete,
-}
+from proxy.core.turn.entry import Entry, TurnEntry
+from proxy.log.cost import Cost, cost_of
+from proxy.prices import Prices
+
+
+class _Turn(Struct, gc=False):
+    turns: int = 1
+    #: Averages are of the answered turns. Otherwise an outage would make a policy look cheap.
+    answered_turns: int = 0
+    answered_rounds: float = 0
+    answered_seconds: float = 0
+    rejected_turns: int = 0
+    turns_refused_by_proxy: int = 0
+    native_turns: int = 0
+    turns_with_thought: int = 0
+    turns_with_content: int = 0
+    thoughts: float = 0
+    rounds: float = 0
+    hidden_rounds: float = 0
+    seconds: float = 0
+    hidden_seconds: float = 0
+
+    input_tokens: float = 0
+    output_tokens: float = 0
+    cache_read_tokens: float = 0
+    hidden_input_tokens: float = 0
+    hidden_output_tokens: float = 0
+    hidden_cache_read_tokens: float = 0
+    #: Native thinking, in the turns where the upstream counted it.
+    thinking_tokens: float = 0
+    known_dollars: float = 0
+    known_thinking_dollars: float = 0
+    #: The turns that may have cost or used more than they added to the figures above.
+    usage_incomplete: int = 0
+    turns_of_unknown_cost: int = 0
+    turns_of_unknown_thinking_cost: int = 0
+    turns_of_unknown_tokens: int = 0
+    turns_of_unknown_thinking_tokens: int = 0
+
+    #: The turns that got the proxy's cache markers and have a price, and the dollars that saved.
+    marked_turns: int = 0
+    cache_saving: float = 0
+    #: The marked turns that had an earlier turn to find in the cache, and those that did not.
+    cache_chances: int = 0
+    cache_misses: int = 0
+
+    refusals: int = 0
+    errors: int = 0
+    rounds_lost: int = 0
+    turns_with_tool_error: int = 0
+    #: Any of the four above.
+    failed_turns: int = 0
+
+    turns_with_hold: int = 0
+    turns_with_stop: int = 0
+    turns_with_would_stop: int = 0
+    turns_that_gave_up: int = 0
+    #: The judges' dollars are part of `known_dollars`. Their tokens are in no other figure.
+    judge_calls: int = 0
+    judge_input_tokens: float = 0
+    judge_output_tokens: float = 0
+    known_judge_dollars: float = 0
+    turns_of_unknown_judge_cost: int = 0
+
+
+NAMES: tuple[str, ...] = _Turn.__struct_fields__
+_OUTCOMES = ("passed", "stopped", "would_stop", "held")
+_SEQUELS = ("repeated", "changed", "dropped", "gave_up")
 #: What is counted of each guard's checks. An undecided one is also stopped, or would be.
-GUARD_FIGURES: dict[str, Callable[[GuardCheck], bool]] = {
-    "passed": lambda check: check.outcome == "passed",
-    "stopped": lambda check: check.outcome == "stopped",
-    "would_stop": lambda check: check.outcome == "would_stop",
-    "undecided": lambda check: check.undecided,
-    "repeated": lambda check: check.next == "repeated",
-    "changed": lambda check: check.next == "changed",
-    "dropped": lambda check: check.next == "dropped",
-    "gave_up": lambda check: check.next == "gave_up",
-}
+GUARD_NAMES = (*_OUTCOMES, "undecided", *_SEQUELS)
 
 #: Figures by name, of one turn or of many.
 Figures = dict[str, float]
@@ -117,7 +116,21 @@ def is_refused_by_proxy(entry: Entry) -> bool:
 
 
 def figures_of(turn: TurnEntry, cost: Cost) -> Figures:
-    return total([{name: figure(turn, cost) for name, figure in FIGURES.items()}])
+    return total([dict(zip(NAMES, astuple(_measure(turn, cost)), strict=True))])
+
+
+def row_of(turn: TurnEntry, prices: Prices) -> tuple[float, ...]:
+    """The turn's figures in the order of `NAMES`. A count that no float holds raises an error."""
+    return astuple(_measure(turn, cost_of(turn, prices)))
+
+
+def guard_rows(turn: TurnEntry) -> dict[str, tuple[int, ...]]:
+    """The counts of each guard that judged something, in the order of `GUARD_NAMES`."""
+    said: dict[str, list[str | None]] = {}
+    for check in turn.guards:
+        doubt = "undecided" if check.undecided else None
+        said.setdefault(check.name, []).extend((check.outcome, check.next, doubt))
+    return {guard: tuple(map(words.count, GUARD_NAMES)) for guard, words in said.items()}
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -126,11 +139,88 @@ def ratio(part: float, whole: float) -> float | None:
 
 def total(many: Iterable[Figures]) -> Figures:
     """With nothing to add, every figure is zero."""
-    sums: Figures = dict.fromkeys(FIGURES, 0)
+    sums: Figures = dict.fromkeys(NAMES, 0)
     for figures in many:
         for name, value in figures.items():
             sums[name] = sums.get(name, 0) + value
     return sums
+
+
+def _measure(turn: TurnEntry, cost: Cost) -> _Turn:
+    """Counts become floats, since an upstream may report one that no 64-bit integer holds."""
+    found = _Turn(
+        native_turns=turn.mode == "native",
+        turns_with_thought=turn.thoughts > 0,
+        turns_with_content=turn.has_content,
+        thoughts=float(turn.thoughts),
+        rounds=float(turn.rounds),
+        hidden_rounds=float(turn.hidden_rounds),
+        seconds=turn.timings.total_ms / 1000,
+        hidden_seconds=turn.timings.hidden_ms / 1000,
+        refusals=turn.refused,
+        errors=turn.error is not None,
+        rounds_lost=_has_note(turn, "rounds_lost:"),
+        turns_with_tool_error=bool(turn.tool_errors),
+    )
+    found.failed_turns = turn.failed or found.turns_with_tool_error or found.rounds_lost
+    if _is_rejected(turn):
+        found.rejected_turns = 1
+        found.turns_refused_by_proxy = is_refused_by_proxy(turn)
+    else:
+        found.answered_turns = 1
+        found.answered_rounds = found.rounds
+        found.answered_seconds = found.seconds
+    _count_tokens(found, turn)
+    _count_dollars(found, cost)
+    if turn.guards:
+        _count_checks(found, turn)
+    return found
+
+
+def _count_tokens(found: _Turn, turn: TurnEntry) -> None:
+    usage, hidden = turn.usage, turn.hidden_usage
+    if usage:
+        found.input_tokens = float(usage.all_input)
+        found.output_tokens = float(usage.output_tokens)
+        found.cache_read_tokens = float(usage.cache_read_input_tokens)
+    if hidden:
+        found.hidden_input_tokens = float(hidden.all_input)
+        found.hidden_output_tokens = float(hidden.output_tokens)
+        found.hidden_cache_read_tokens = float(hidden.cache_read_input_tokens)
+    found.usage_incomplete = turn.usage_incomplete
+    found.turns_of_unknown_tokens = turn.usage_incomplete or (usage is None and turn.rounds > 0)
+    if turn.thinking_tokens is None:
+        found.turns_of_unknown_thinking_tokens = found.native_turns and found.answered_turns
+    else:
+        found.thinking_tokens = float(turn.thinking_tokens)
+
+
+def _count_dollars(found: _Turn, cost: Cost) -> None:
+    found.known_dollars = cost.total.known
+    found.known_thinking_dollars = cost.thinking.known
+    found.known_judge_dollars = cost.judges.known
+    found.turns_of_unknown_cost = not cost.total.complete
+    found.turns_of_unknown_thinking_cost = not cost.thinking.complete
+    found.turns_of_unknown_judge_cost = not cost.judges.complete
+    if cost.cache_saving is not None:
+        found.marked_turns = 1
+        found.cache_saving = cost.cache_saving
+    if cost.missed_cache is not None:
+        found.cache_chances = 1
+        found.cache_misses = cost.missed_cache
+
+
+def _count_checks(found: _Turn, turn: TurnEntry) -> None:
+    outcomes = {check.outcome for check in turn.guards}
+    found.turns_with_hold = "held" in outcomes
+    found.turns_with_stop = "stopped" in outcomes
+    found.turns_with_would_stop = "would_stop" in outcomes
+    found.turns_that_gave_up = _has_note(turn, "gave_up:")
+    if judges := turn.judges:
+        used = turn.judge_usage
+        found.judge_calls = len(judges)
+        found.judge_input_tokens = float(used.all_input)
+        found.judge_output_tokens = float(used.output_tokens)
 
 
 def _is_rejected(turn: TurnEntry) -> bool:
@@ -142,21 +232,17 @@ def _is_rejected(turn: TurnEntry) -> bool:
     return not turn.usage.all_input and not turn.usage.output_tokens
 
 
-def _is_unread(turn: TurnEntry) -> bool:
-    return turn.usage is None and turn.stop_reason is None and turn.error is None
-
-
-def _lost_rounds(turn: TurnEntry) -> bool:
-    return _has_note(turn, "rounds_lost:")
-
-
 def _has_note(turn: TurnEntry, code: str) -> bool:
     return bool(turn.notes) and any(note.startswith(code) for note in turn.notes)
 
 
-def _has_check(turn: TurnEntry, outcome: str) -> bool:
-    return bool(turn.guards) and any(check.outcome == outcome for check in turn.guards)
-
-
-def _checkpoint_outcome(turn: TurnEntry) -> str | None:
-    return turn.checkpoint.outcome if turn.checkpoint else None
+# For the index, until it uses `row_of` and `guard_rows`.
+FIGURES = {
+    name: lambda turn, cost, name=name: getattr(_measure(turn, cost), name) for name in NAMES
+}
+GUARD_FIGURES = {
+    name: lambda check, name=name: (
+        name in (check.outcome, check.next, check.undecided and "undecided")
+    )
+    for name in GUARD_NAMES
+}

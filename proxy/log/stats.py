@@ -2,11 +2,10 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from typing import Any
 
-from proxy.log import caching, figures
-from proxy.log.figures import FIGURES, OTHER, Figures, Group, ratio
+from proxy.log import figures
+from proxy.log.figures import OTHER, Figures, ratio
 from proxy.log.lookup import IndexedLog
 from proxy.log.query import Query
 from proxy.prices import Dollars, show
@@ -20,20 +19,15 @@ _NAMES = ("route", "policy", "model", "mode")
 _SENTENCE_WIDTH = 100
 #: How many models or rows a warning names.
 _NAMED = 5
+#: A warning needs this many turns that missed the cache, and this share of those that could tell.
+_FEWEST_MISSES, _LEAST_MISS_SHARE = 3, 0.25
 
 
 def summarise(indexed: IndexedLog, query: Query) -> Row:
     """`groups`, sorted by their names, the `total`, `guards` and `cache`."""
     sums = indexed.sums(query)
-    first_misses = cache(lambda: indexed.first_misses(query))
-
-    def warning(group: Group) -> Row | None:
-        return caching.warning(sums[group], lambda: first_misses().get(group, ()))
-
     order = sorted(sums, key=lambda group: (group == OTHER, [name or "" for name in group]))
     overall = figures.total(sums.values())
-    uncached, marked = overall.get("uncached_turns", 0), overall.get("marked_turns", 0)
-    misses = {group: warning(group) for group in order}
     counts, in_all = indexed.count_conversations(query)
     return {
         "groups": [
@@ -44,23 +38,31 @@ def summarise(indexed: IndexedLog, query: Query) -> Row:
             {"route": route, "name": name, **found}
             for (route, name), found in indexed.guards(query).items()
         ],
-        # Each saving covers the turns that are counted beside it, which all have a price.
         "cache": {
-            "uncached_turns": uncached,
-            "estimated_saving": _rounded(overall["estimated_saving"], 8) if uncached else None,
-            "marked_turns": marked,
-            "saving": _rounded(overall["saving"], 8) if marked else None,
-            "warnings": [group._asdict() | found for group, found in misses.items() if found],
+            "marked_turns": overall["marked_turns"],
+            "saving": _rounded(overall["cache_saving"], 8) if overall["marked_turns"] else None,
+            "warnings": [
+                group._asdict() | _misses(sums[group])
+                for group in order
+                if _often_misses(sums[group])
+            ],
         },
     }
+
+
+def _misses(sums: Figures) -> Row:
+    return {"missed_turns": sums["cache_misses"], "of_turns": sums["cache_chances"]}
+
+
+def _often_misses(sums: Figures) -> bool:
+    return sums["cache_misses"] >= max(_FEWEST_MISSES, _LEAST_MISS_SHARE * sums["cache_chances"])
 
 
 def _with_ratios(sums: Figures, conversations: int) -> Row:
     dollars = _rounded(sums["known_dollars"], 8)
     thinking_dollars = _rounded(sums["known_thinking_dollars"], 8)
     judge_dollars = _rounded(sums["known_judge_dollars"], 8)
-    failed_share = ratio(sums["failed_turns"], sums["turns"])
-    return {name: sums[name] for name in FIGURES} | {
+    return {name: sums[name] for name in figures.NAMES} | {
         "known_dollars": dollars,
         "known_thinking_dollars": thinking_dollars,
         "known_judge_dollars": judge_dollars,
@@ -77,7 +79,8 @@ def _with_ratios(sums: Figures, conversations: int) -> Row:
         "hidden_seconds": _rounded(sums["hidden_seconds"], 3),
         "thought_share": ratio(sums["turns_with_thought"], sums["answered_turns"]),
         "rounds_per_turn": ratio(sums["answered_rounds"], sums["answered_turns"]),
-        "failed_share": None if sums["unread_turns"] else failed_share,
+        "failed_share": ratio(sums["failed_turns"], sums["turns"]),
+        "cache_saving": _rounded(sums["cache_saving"], 8),
         "cache_hit_share": ratio(sums["cache_read_tokens"], sums["input_tokens"]),
     }
 
@@ -104,17 +107,6 @@ def _dollars_each(key: str) -> Callable[[Row], str]:
     return cell
 
 
-def _failures(key: str) -> Callable[[Row], str]:
-    """A turn that was not read may have failed too."""
-
-    def cell(row: Row) -> str:
-        if not row["unread_turns"]:
-            return f"{row[key]:,}"
-        return f"{row[key]:,}+" if row[key] else "unknown"
-
-    return cell
-
-
 _USAGE: Sequence[Column] = (
     ("", "turns", _number("turns")),
     ("with a", "thought", _number("thought_share", ".0%")),
@@ -123,8 +115,8 @@ _USAGE: Sequence[Column] = (
     ("hidden", "output", _number("hidden_output_tokens")),
     ("hidden", "seconds", _number("hidden_seconds", ",.1f")),
     ("cache", "hits", _number("cache_hit_share", ".0%")),
-    ("", "refusals", _failures("refusals")),
-    ("", "errors", _failures("errors")),
+    ("", "refusals", _number("refusals")),
+    ("", "errors", _number("errors")),
 )
 _MONEY: Sequence[Column] = (
     ("cost", "in all", _dollars("dollars")),
@@ -140,18 +132,13 @@ _NATIVE: Column = (
     "tokens",
     lambda row: f"{row['thinking_tokens']:,}" if row["thinking_tokens"] else "-",
 )
-_CHECKPOINTS: Sequence[Column] = (
-    ("", "checkpoints", _number("checkpoints")),
-    ("call", "repeated", _number("checkpoints_repeated")),
-    ("call", "changed", _number("checkpoints_changed")),
-    ("call", "dropped", _number("checkpoints_dropped")),
-)
 _JUDGES: Column = ("for", "judges", _dollars("judge_dollars"))
 _GUARDS: Sequence[Column] = (
-    ("calls", "passed", _number("passed")),
+    ("", "passed", _number("passed")),
     ("", "stopped", _number("stopped")),
     ("would", "stop", _number("would_stop")),
     ("of those,", "undecided", _number("undecided")),
+    ("", "held", _number("held")),
     ("then", "repeated", _number("repeated")),
     ("", "changed", _number("changed")),
     ("", "dropped", _number("dropped")),
@@ -171,9 +158,6 @@ def as_text(summary: Row, width: int) -> Iterator[str]:
     if total["conversations"] > 1:
         yield ""
         yield from _table(groups, total, _CONVERSATIONS, width)
-    if checked := [group for group in groups if group["checkpoints"]]:
-        yield ""
-        yield from _table(checked, total, _CHECKPOINTS, width)
     if guards := summary["guards"]:
         labels = [[one_line(row["route"] or "-"), one_line(row["name"])] for row in guards]
         yield ""
@@ -219,11 +203,6 @@ def _label(group: Row) -> list[str]:
 def _findings(total: Row, savings: Row) -> Iterator[str]:
     if cut := total["usage_incomplete"]:
         yield f"Turns that were cut off, and may have cost more than is shown: {cut:,}."
-    if unread := total["unread_turns"]:
-        yield (
-            f"Turns that were passed on unread, so that their failures and cost are unknown: "
-            f"{unread:,}. To read turns with thinking off, set meter = true on the route."
-        )
     if rejected := total["rejected_turns"]:
         yield f"Turns that were rejected before a model ran, and are in no average: {rejected:,}."
     if lost := total["rounds_lost"]:
@@ -235,22 +214,21 @@ def _findings(total: Row, savings: Row) -> Iterator[str]:
         yield f"Turns that ended with the guards' give_up text: {gave_up:,}."
     if (saving := savings["saving"]) is not None:
         effect = "saved" if saving >= 0 else "added"
-        yield f"The cache setting {effect} {show(Dollars(abs(saving)))}."
-    if (estimate := savings["estimated_saving"] or 0) > 0:
-        yield (
-            f"With --cache, the turns that used no cache would have cost about "
-            f"{show(Dollars(estimate))} less. That is an estimate, for a system prompt and earlier "
-            "messages that stay the same within a conversation."
-        )
+        yield f"The proxy's cache markers {effect} {show(Dollars(abs(saving)))}."
 
 
 def _problems(summary: Row) -> Iterator[str]:
     worst_first = sorted(summary["cache"]["warnings"], key=lambda each: -each["missed_turns"])
     for each in worst_first[:_NAMED]:
         yield (
-            f"Warning: cache is on for {' '.join(_label(each)[:3])}, but missed in "
-            f"{each['missed_turns']:,} of {each['of_turns']:,} turns. "
-            f"The likely cause: {caching.CAUSES[each['cause']]}"
+            f"Warning: {' '.join(_label(each)[:3])} missed the cache in "
+            f"{each['missed_turns']:,} of {each['of_turns']:,} turns."
+        )
+    if worst_first:
+        yield (
+            "A turn misses the cache if the system prompt, the tools or an earlier message has "
+            "changed, as with a clock, or if it comes over five minutes after the last. Move what "
+            "changes into the newest message. For long pauses, set markers that last an hour."
         )
     if unknown := summary["total"]["turns_of_unknown_cost"]:
         yield f"Turns whose cost is unknown, or known only in part (+): {unknown:,}."

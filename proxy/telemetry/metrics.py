@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import accumulate, islice
 
 import orjson
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -35,7 +35,6 @@ _COUNTERS = {
     "restored_rounds": ("Earlier rounds put back into a history", _BY_MODE),
     "refusals": ("Refusals relayed", _BY_MODE),
     "hidden_tokens": ("Billed for hidden rounds", ("route", "kind")),
-    "checkpoints": ("Turns whose calls were held for a second look", ("route", "outcome")),
     "guard_checks": ("Calls that a guard judged", ("route", "guard", "outcome")),
     "guard_undecided": ("Checks that could not be worked out", ("route", "guard")),
     "guard_stops": ("Stops, by what came next", ("route", "guard", "next")),
@@ -50,6 +49,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, fl
 _BUCKETS = [str(floatToGoString(bound)) for bound in _SECONDS]  # type: ignore[no-untyped-call]
 #: The upstream may report any number of tokens, but a float must hold it.
 _MOST_TOKENS = 2**53
+_TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.__struct_fields__]
 _SERIES_IN_A_MESSAGE = 32
 _BUFFER_BYTES = 1 << 20
 
@@ -75,15 +75,13 @@ class _Counter(Listener):
         if entry.hidden_rounds:
             counts["hidden_rounds", route, mode] += entry.hidden_rounds
             self._add_tokens("hidden_tokens", route, entry.hidden_usage or Usage())
-        if entry.checkpoint:
-            counts["checkpoints", route, entry.checkpoint.outcome or "unfinished"] += 1
         for check in entry.guards:
             counts["guard_checks", route, check.name, check.outcome] += 1
             if check.undecided:
                 counts["guard_undecided", route, check.name] += 1
             if check.outcome == "stopped":
                 counts["guard_stops", route, check.name, check.next or "unfinished"] += 1
-        if entry.judges:
+        if entry.guards and entry.judges:
             self._add_tokens("judge_tokens", route, entry.judge_usage)
         if entry.error:
             counts["errors", route, str(entry.error.status)] += 1
@@ -96,9 +94,8 @@ class _Counter(Listener):
             self._counts["log_lines_lost",] += fault.lines_lost
 
     def _add_tokens(self, name: str, route: str, usage: Usage) -> None:
-        for kind, tokens in asdict(usage).items():
-            tokens = min(max(0, tokens), _MOST_TOKENS)
-            self._counts[name, route, kind.removesuffix("_tokens")] += tokens
+        for kind, tokens in zip(_TOKEN_KINDS, astuple(usage), strict=True):
+            self._counts[name, route, kind] += min(tokens, _MOST_TOKENS) if tokens > 0 else 0
 
 
 class Metrics(_Counter, Collector):

@@ -6,6 +6,7 @@ The OpenTelemetry SDK is imported only if they ask for it.
 import os
 from collections.abc import Callable
 
+from proxy import extras
 from proxy.engine.outbox import Listener
 
 #: The variable by which OpenTelemetry's GenAI instrumentations are told to record what was said.
@@ -38,7 +39,7 @@ def listeners(warn: Callable[[str], None]) -> list[Listener]:
 
         return [Traces(with_words, warn)]
     except ImportError:
-        warn("no traces are sent: install think-proxy with its `otel` extra.")
+        warn(f"no traces are sent: they need the `otel` extra. {extras.hint('otel')}")
     except (ValueError, OSError, RuntimeError) as error:
         warn(f"no traces are sent: an OTEL_* variable is not valid: {error}")
     return []

@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 
@@ -18,27 +17,28 @@ def state(tmp_path):
     append(tmp_path, line(ROUND, ROUND, notes=["rounds_lost: a new token"]))
     rotate(tmp_path)
     for second, outcome in enumerate(["changed", "changed", "repeated", None], start=1):
-        append(tmp_path, line(ROUND, ROUND, second=second, checkpoint={"outcome": outcome}))
+        held = {"name": "check_before", "outcome": "held", "next": outcome}
+        append(tmp_path, line(ROUND, ROUND, second=second, guards=[held]))
     thinks = ROUND | {"output_tokens_details": {"thinking_tokens": 8000}}
     append(tmp_path, line(thinks, second=5, route="new", mode="native", thinking_tokens=8000))
+    missed = {"model": "mine\x1b", "cache": "added", "tool_results": ["search"]}
     for second in range(6, 9):
-        append(tmp_path, line(ROUND, ROUND, second=second, model="mine\x1b", cache="added"))
+        append(tmp_path, line(usage(0, 10_000, 80_000), ROUND, second=second, **missed))
     return tmp_path
 
 
-def test_dollars_checkpoints_and_advice(state):
+def test_dollars_holds_and_advice(state):
     done = run(state, "stats")
     assert {
         "default airline@0a1b2c3d claude-sonnet-4-5 tool $4.50 $2.25 $0.90 -",
         r"default airline@0a1b2c3d mine\x1b tool unknown unknown unknown -",
         "new airline@0a1b2c3d claude-sonnet-4-5 native $0.45 $0.12 $0.45 8,000",
         "total $4.95+ $2.37+ $0.55+ 8,000",
-        "default airline@0a1b2c3d claude-sonnet-4-5 tool 4 1 2 0",
+        "default check_before 0 0 0 0 4 1 2 0 0",
     } <= set(map(words, done.stdout.decode().splitlines()))
     said, warned = words(done.stdout.decode()), words(done.stderr.decode())
     assert "did not come back: 1 (11.1%)" in said
-    assert re.search(r"about \$2\.3[56] less\. That is an estimate", said)  # $2.355
-    assert "missed in 3 of 3 turns. The likely cause: the upstream has no prompt cache" in warned
+    assert r"mine\x1b missed the cache in 3 of 3 turns. A turn misses the cache if" in warned
     assert r"No price is known for mine\x1b." in warned
 
 

@@ -162,7 +162,7 @@ def test_a_transcript_keeps_its_order_when_turns_are_told_late(tmp_path):
         (["--think", "off"], "thinking is off"),
         (["--hold-out", "25%"], "3 would be held out"),
         ([], "Set ANTHROPIC_API_KEY"),
-        (["--no-gepa"], "pip install '.[tune]'"),
+        (["--no-gepa"], "from the extra tune. Run: "),
     ],
 )
 def test_a_mistake_costs_nothing(tmp_path, monkeypatch, capsys, flags, cause):

@@ -2,7 +2,7 @@ import socket
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.core.turn.entry import Checkpoint, Timings, Usage
+from proxy.core.turn.entry import GuardCheck, Timings, Usage
 from proxy.telemetry.metrics import Metrics, WorkerMetrics, channel
 from tests.support.core import turn_entry
 
@@ -17,14 +17,12 @@ def samples(metrics, name, label):
     return {each.labels[label]: each.value for each in found if each.name == f"think_proxy_{name}"}
 
 
-def test_checkpoints_are_counted_by_outcome():
+def test_a_held_call_is_no_stop():
     metrics = Metrics()
-    metrics.turn(turn())
-    for outcome in ("repeated", "repeated", "dropped", None):
-        metrics.turn(turn(checkpoint=Checkpoint(1, outcome)))
-    counted = samples(metrics, "checkpoints_total", "outcome")
-    assert counted == {"repeated": 2, "dropped": 1, "unfinished": 1}
-    assert samples(metrics, "checkpoints_total", "route").keys() == {"default"}
+    metrics.turn(turn(guards=(GuardCheck("check_before", "refund", "held", next="changed"),)))
+    counted = samples(metrics, "guard_checks_total", "outcome")
+    assert counted == {"held": 1, "passed": 0, "stopped": 0, "would_stop": 0}
+    assert samples(metrics, "guard_stops_total", "next") == {}
 
 
 def test_a_bucket_holds_all_up_to_its_bound():

@@ -88,7 +88,7 @@ class Runner(Listener):
         self._terms = terms
         self._folder = folder
         self._told = told
-        self._routes = {DEFAULT: replace(terms.route, think="off", meter=True, models=())}
+        self._routes = {DEFAULT: replace(terms.route, think="off", models=())}
         #: By the suffix of a trial's label, since `redact` may change the label itself.
         self._heard: dict[str, _Heard] = {}
         self._prices = Prices()
