@@ -90,6 +90,7 @@ class Journal:
             source=thought.source,
             thought=thought.text if self._keeps_thoughts else None,
             truncated=thought.truncated,
+            elapsed_ms=self._elapsed_ms(),
             content_follows=turn.has_content,
             named=turn.named,
             link=turn.link,

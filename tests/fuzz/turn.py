@@ -135,10 +135,10 @@ def check(case):
     elif isinstance(outcome, Finished):
         sent += outcome.data
     assert SECRET.encode() not in sent, "a thought leaks"
-    if summary.checkpoint and case["sound"]:
+    if summary.holds and case["sound"]:
         # The dice can give two calls the same id, so it is the number of calls that is checked.
         later = b"".join(
-            part for each in case["rounds"][summary.checkpoint.round :] for part in _parts(each)
+            part for each in case["rounds"][summary.holds[0].round :] for part in _parts(each)
         )
         assert sent.count(b'"lookup"') <= later.count(b'"lookup"'), "a held call leaks"
     if isinstance(outcome, Finished):

@@ -198,12 +198,16 @@ async def test_a_model_that_always_thinks_is_stopped_too(guarded, upstream, stre
     assert (await chat.answer_calls())["content"][-1] == text("Done.")
 
 
-async def test_a_checkpoint_and_a_stop_share_a_round(guarded, upstream, tmp_path):
+async def test_a_hold_and_a_stop_share_a_round(guarded, upstream, tmp_path):
     (tmp_path / "careful.md").write_text('+++\ncheck_before = ["refund_*"]\n+++\nCheck.')
     proxy, chat = await guarded(policies=tmp_path, policy="careful")
     upstream.will(reply(refund("amex")), reply(right := refund()))
     assert (await chat.send())["content"] == [right]
-    assert proxy.log("turn")[0]["checkpoint"]["outcome"] == "changed"
+    first = [check for check in proxy.log("turn")[0]["guards"] if check["outcome"] != "passed"]
+    assert [(c["outcome"], c["next"]) for c in first] == [
+        ("stopped", "changed"),
+        ("held", "changed"),
+    ]
     upstream.will(reply(refund()), reply(refund("amex")), reply("No."))
     assert (await chat.answer_calls())["content"] == [text("No.")]
     assert answers(upstream.seen[-2]) == [review.HELD] and SAY in answers(upstream.seen[-1])[0]

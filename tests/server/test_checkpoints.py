@@ -1,4 +1,4 @@
-"""Checkpoints through real sockets: the app gets each action once, whatever happens."""
+"""`check_before` through real sockets: the app gets each action once, whatever happens."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ def calls_in(content):
 @needs_shared
 async def test_replaying_real_airline_conversations(careful, upstream):
     """A recorded thought was a message of its own just before, and so is in the same turn."""
-    upstream.keep, writes, unchecked = False, 0, 0
+    upstream.keep, writes = False, 0
     for number, conversation in enumerate(read_tau(SHARED / "tau/claude-3.7-airline.json")):
         fields = {"system": "Rules.", "tools": conversation.tools, "stream": number % 2 == 0}
         for history, answer in conversation.turns():
@@ -48,15 +48,13 @@ async def test_replaying_real_airline_conversations(careful, upstream):
                 continue
             first_try = [each | {"id": new_id("toolu")} for each in calls]
             upstream.will(*[reply(think(words)) for words in thoughts or ()])
-            upstream.will(*[reply(*first_try)] * (not thoughts), reply(*answer["content"]))
+            upstream.will(reply(*first_try), reply(*answer["content"]))
             message = (await post(careful.url, request(*history, **fields))).message()
             assert calls_in(message["content"]) == calls and not upstream.queue
-            writes, unchecked = writes + len(listed), unchecked + (not thoughts)
-    outcomes = [
-        line["checkpoint"]["outcome"] for line in careful.log("turn") if line.get("checkpoint")
-    ]
-    assert (writes, unchecked) == (173, 159)
-    assert outcomes == ["repeated"] * unchecked and not upstream.refusals
+            writes += len(listed)
+    checks = [check for line in careful.log("turn") for check in line["guards"]]
+    assert [(check["outcome"], check["next"]) for check in checks] == [("held", "repeated")] * 173
+    assert writes == 173 and not upstream.refusals
 
 
 @pytest.mark.parametrize("mode", ["tool", "native"])

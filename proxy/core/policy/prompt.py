@@ -28,12 +28,12 @@ class Policy:
     #: The prompt for native mode. None means that `prompt` serves for both.
     native: str | None = None
     summary: str = ""
-    #: Globs of the tools whose calls get a second look if no thought came before them.
+    #: Globs of the tools whose calls are held for a second look, once in a turn.
     check_before: tuple[str, ...] = ()
 
     @cached_property
     def version(self) -> str:
-        # A policy without checkpoints keeps the version that it has in stored logs and results.
+        # A policy without `check_before` keeps the version that it has in stored logs and results.
         parts = [self.prompt, self.description, self.native, *self.check_before]
         return sha256(dumps(parts)).hexdigest()[:12]
 
@@ -79,7 +79,7 @@ class Injection(Struct, frozen=True, omit_defaults=True):
     has_tools: bool = False
     #: The caller's tools whose names could pass for the think tool's, such as `Think`.
     lookalikes: tuple[str, ...] = ()
-    #: The policy's globs of the tools that get a checkpoint.
+    #: As in the policy.
     check_before: tuple[str, ...] = ()
     #: Each hidden round's results are followed by a copy of the request's reminders.
     repeats_reminders: bool = False

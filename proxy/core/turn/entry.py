@@ -5,6 +5,7 @@ or in `engine/journal.py` if it needs a clock or a header. Its text is redacted,
 and read back, with no further code. `docs/log.md` describes each field.
 """
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal
 
@@ -14,6 +15,12 @@ from msgspec import Struct
 from proxy.core.wire.usage import billed
 
 VERSION: Final = 1
+#: How many characters of a `Part` are kept. A backtest needs all that the guards read.
+LONGEST_PART = 100_000
+#: The name under which a policy's `check_before` is logged among the guards.
+CHECK_BEFORE = "check_before"
+#: What stands for the tool's name in a check of the reply's text.
+REPLY = "(reply)"
 
 
 class Usage(Struct, frozen=True):
@@ -56,8 +63,15 @@ class Part(Struct, frozen=True, omit_defaults=True):
     #: How many characters were cut from the end of `text`.
     cut: int = 0
     is_error: bool = False
-    #: The round that a part of the reply came from.
+    #: The round that a part of the reply came from. None for what the proxy says on giving up.
     round: int | None = None
+    #: The `toolset_name` of a call or a result, and a result's `status`.
+    toolset: str | None = None
+    status: str | None = None
+    #: Of a result that is not one text block: each block's type, and its number of lines in `text`.
+    blocks: tuple[tuple[str, int], ...] = ()
+    #: It begins a message other than the first of the input.
+    opens: bool = False
 
 
 class Content(Struct):
@@ -65,10 +79,17 @@ class Content(Struct):
     #: What the caller sent since the last reply, and what it was sent back.
     input: tuple[Part, ...] = ()
     output: tuple[Part, ...] = ()
+    #: The request's tools, each with the arguments that its schema lists, if it lists any.
+    #: None if the turn had no call and no check.
+    tools: dict[str, tuple[str, ...] | None] | None = None
+    #: A measure of the user's messages, without `input` and with it. If the first is not the
+    #: second of the turn before, the caller has changed its history.
+    size_before: int | None = None
+    size_after: int | None = None
 
 
 class Checkpoint(Struct):
-    """Calls that were held back for a second look, and what the model did then."""
+    """How lines of version 0.1 tell of held calls. `parse` turns it into checks."""
 
     round: int = 1
     #: `repeated`, `changed` or `dropped`. None if the turn ended first.
@@ -90,23 +111,25 @@ class JudgeCall(Struct):
 
 
 class GuardCheck(Struct):
-    """One guard's verdict on one call."""
+    """One reviewer's verdict on one call, or on the reply's text."""
 
     name: str = ""
     tool: str = ""
-    #: `passed`, `stopped`, or in watch mode `would_stop`.
+    #: `passed`, `stopped`, in watch mode `would_stop`, or `held` for a second look.
     outcome: str = "passed"
     #: The guard's `say`, the judge's reason, or what was missing.
     why: str | None = None
     #: The guard could not be worked out, which counts against the call.
     undecided: bool = False
     round: int = 1
-    #: What followed a stop: `repeated`, `changed`, `dropped` or `gave_up`. None if the turn ended.
+    #: What the model did then: `repeated`, `changed`, `dropped` or `gave_up`. None if cut off.
     next: str | None = None
     #: None if no model was asked, as when the call already had its verdict.
     judge: JudgeCall | None = None
-    #: A call that did not pass. It has its arguments only with `log_content`.
+    #: The call or the text, if it did not pass. It has its `text` only with `log_content`.
     call: Part | None = None
+    #: None for the reply's text.
+    call_id: str | None = None
 
 
 class Timings(Struct, frozen=True):
@@ -162,6 +185,8 @@ class ThoughtEntry(Line, tag="thought"):
     #: None with `log_thoughts = false`.
     thought: str | None = None
     truncated: bool = False
+    #: How far into the turn it ended.
+    elapsed_ms: float = 0
     #: The turn's entry will have content.
     content_follows: bool = False
     #: As in the turn's entry.
@@ -209,8 +234,9 @@ class TurnEntry(Line, tag="turn"):
     # Long texts come last, because a redact pattern that runs out of time loses all that follows.
     refusal: Refusal | None = None
     error: Error | None = None
-    checkpoint: Checkpoint | None = None
     guards: tuple[GuardCheck, ...] = ()
+    #: The calls and unsent texts of each round that was stopped or held, as in `GuardCheck.call`.
+    withheld: tuple[Part, ...] = ()
     #: None without `log_content`.
     content: Content | None = None
 
@@ -228,8 +254,21 @@ class TurnEntry(Line, tag="turn"):
 
     @property
     def stops(self) -> list[GuardCheck]:
-        """The checks that stopped a call, or would have."""
+        """The checks that found a rule broken: they stopped a call or a text, or would have."""
+        return [check for check in self.guards if check.outcome not in ("passed", "held")]
+
+    @property
+    def holds(self) -> list[GuardCheck]:
+        return [check for check in self.guards if check.outcome == "held"]
+
+    @property
+    def objections(self) -> list[GuardCheck]:
+        """The stops and the holds together."""
         return [check for check in self.guards if check.outcome != "passed"]
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return None
 
     @property
     def judges(self) -> list[JudgeCall]:
@@ -244,10 +283,12 @@ class TurnEntry(Line, tag="turn"):
 class OutcomeEntry(Line, tag="outcome"):
     """How a conversation went. Of several, the one with the latest `ts` holds.
 
-    With no `route`, it is for a conversation of this name on any route.
+    With no `route`, it is for a conversation of this name on any route. Beside a
+    `conversation`, `user` only says whose words the reason is.
     """
 
-    success: bool = False
+    #: None takes back the viewer's earlier presses.
+    success: bool | None = False
     reason: str | None = None
     #: `api`, `import` or `viewer`.
     source: str = "api"
@@ -263,12 +304,15 @@ _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 #: A turn still counts if one of these is damaged.
 _DETAILS = ("round_details", "link", "content")
+_HAS_CHECKPOINT = re.compile(rb'"checkpoint": ?\{')
 
 
 def parse(line: bytes) -> Entry | None:
     """None for a line that is torn, purged, of another version or not ours at all."""
     try:
         entry = _decode(line)
+        if isinstance(entry, TurnEntry) and _HAS_CHECKPOINT.search(line):
+            _add_checkpoint(entry, line)
     except (ValueError, RecursionError):
         return None
     return entry if 1 < entry.ts.year < 9999 else None  # The rest have no local time.
@@ -281,6 +325,26 @@ def parse_outcome(line: bytes) -> OutcomeEntry | None:
     except (ValueError, RecursionError):
         return None
     return outcome if outcome and 1 < outcome.ts.year < 9999 else None
+
+
+def _add_checkpoint(entry: TurnEntry, line: bytes) -> None:
+    field = _FIELDS.decode(line).get("checkpoint", b"null")
+    old = msgspec.json.decode(field, type=Checkpoint | None)
+    if old is None:
+        return
+    holds = [
+        GuardCheck(
+            CHECK_BEFORE,
+            call.name or "",
+            "held",
+            round=old.round,
+            next=old.outcome,
+            call=call,
+            call_id=call.id,
+        )
+        for call in old.held
+    ]
+    entry.guards = tuple(sorted([*entry.guards, *holds], key=lambda check: check.round))
 
 
 def _decode(line: bytes) -> Entry:

@@ -36,7 +36,7 @@ from proxy.core.turn import content, remember, review, transcript
 from proxy.core.turn.entry import Link, Refusal, TurnEntry, Usage
 from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply, json_ending, paused_ending, stream_ending
-from proxy.core.turn.review import Reviews, Verdict
+from proxy.core.turn.review import Review, Reviews, Verdict
 from proxy.core.turn.transcript import Transcript, to_thoughts
 from proxy.core.wire import notes, usage
 from proxy.core.wire.blocks import texts_in
@@ -73,15 +73,6 @@ class Note:
     """Something was skipped, lost or changed. `text` is one of `wire.notes`."""
 
     text: str
-
-
-@dataclass(slots=True)
-class Review:
-    """Have the guards judge a round's calls, each a `name` and an `input`."""
-
-    calls: list[Json]
-    #: The round will be held whatever they say, so no judge is worth its price.
-    is_held: bool
 
 
 @dataclass(slots=True)
@@ -256,8 +247,8 @@ class TurnMachine:
                 with suppress(BrokenStream):  # A stream that is only passed on may hold anything.
                     reply = plan.start.reply(self._reply.content())
                     entry.link = Link(link.follows, link.request, reply)
-        entry.checkpoint = self._reviews.checkpoint(finished, entry.has_content)
         entry.guards = self._reviews.checks(finished, entry.has_content)
+        entry.withheld = self._reviews.withheld(entry.has_content)
         if entry.content:
             content.name_results(entry.content, plan.tool_results)
             if finished or partly_sent:
@@ -307,7 +298,7 @@ class TurnMachine:
             return self._answer_thoughts(round_, cut=True)
         if not (judged := self._reviews.to_judge()):
             return self._after_review([], [])
-        is_held = wants_results(round_) and self._reviews.needs_checkpoint()
+        is_held = wants_results(round_) and bool(self._reviews.to_hold())
         asked = Review([review.as_judged(call) for call in judged], is_held)
         self._state = State.REVIEWING
         self._send()
@@ -320,7 +311,7 @@ class TurnMachine:
             self._drop_unsent_text()  # it may say that the step is done
             if wants_results(round_) or round_.stop_reason == "pause_turn":
                 return self._hold_calls(round_, stopped)
-        elif wants_results(round_) and self._reviews.needs_checkpoint():
+        elif wants_results(round_) and self._reviews.to_hold():
             return self._hold_calls(round_, stopped)
         self._reader.flush(passed=[] if stopped else [judged[each.call] for each in verdicts])
         # Models often end the turn with nothing after a tool result.
@@ -493,7 +484,7 @@ class TurnMachine:
                 self._reply.hide_calls()
                 self._reader.flush()
             # An app may run a call as soon as it has it, so one that awaits its review stays back.
-            elif failure.event and first and not self._reviews.needs_checkpoint():
+            elif failure.event and first and not self._reviews.to_hold():
                 self._reader.flush()
         self._end_with_error(failure)
 

@@ -1,11 +1,12 @@
-"""The step between a round's calls and the caller: let them through, or answer them in its place.
+"""The step between a round and the caller: let it through, or answer it in the caller's place.
 
-There are three reviewers. A guard's `require` and its `ask` need more than the core has, so the
-machine hands their calls out and gets `Verdict`s back. The checkpoint is decided here: once in a
-turn, it holds a call in the policy's `check_before` that no thought came before.
+Guards need more than the core has, so the machine hands out a `Review` and gets `Verdict`s back.
+The policy's `check_before` is a reviewer too, and gives its verdicts here: once in a turn, it holds
+a listed call for a second look.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from msgspec.structs import replace
 
 from proxy.core.plan import Plan
 from proxy.core.turn.content import call_part
-from proxy.core.turn.entry import Checkpoint, GuardCheck
-from proxy.core.wire.blocks import THINK, THINKING, comes_from_code, texts_in
+from proxy.core.turn.entry import CHECK_BEFORE, REPLY, GuardCheck, Part
+from proxy.core.wire.blocks import THINKING, comes_from_code
 from proxy.core.wire.codec import Json
 from proxy.core.wire.rounds import Block, Round, wants_results, was_interrupted
 
@@ -46,11 +47,25 @@ TEXT_SEEN = (
 STILL_WAITING = "The user is still waiting: make the calls or reply to them now."
 
 
+@dataclass(slots=True)
+class Review:
+    """Have the guards judge a round."""
+
+    #: Its calls for the caller, as `as_judged` gives them. None of them has run.
+    calls: list[Json]
+    #: The round will be held whatever the guards say, so no judge is worth its price.
+    is_held: bool = False
+    #: Its text, or None if there is none to judge. It is empty if the turn ends in silence.
+    text: str | None = None
+    #: No call follows the text, and the turn is not paused: the user speaks next.
+    ends_turn: bool = False
+
+
 class Verdict(NamedTuple):
-    #: The position of its call among those that were handed out.
-    call: int
+    #: The position of its call in the `Review`. None if it is about the text.
+    call: int | None
     check: GuardCheck
-    #: What to tell the model, if the call is stopped.
+    #: What to tell the model, if this is a stop.
     say: str = ""
 
 
@@ -61,7 +76,10 @@ class Reviews:
         self._plan = plan
         self._rounds = rounds
         self._checks: list[tuple[Block, GuardCheck]] = []
-        self._checkpoint_round = 0
+        #: The globs of `check_before`, until it has held a call.
+        self._to_check = plan.injection.check_before
+        #: The numbers of the rounds that were stopped or held.
+        self._withheld: list[int] = []
         #: The number of the last round whose calls were held, or 0.
         self.held_round = 0
         self.stops = 0
@@ -69,19 +87,19 @@ class Reviews:
 
     def calls_must_wait(self) -> bool:
         """Whether the running round's calls may yet be held. It is all of a round's or none."""
-        return self._plan.enforces or self._checkpoint_is_due()
+        return self._plan.enforces or bool(self._to_check)
 
     def may_hold(self, tools: list[object]) -> bool:
         """The same, for a round that is known to call just these tools."""
         if (guards := self._plan.guards) and any(map(guards.may_stop, tools)):
             return True
-        return bool(tools) and self._checkpoint_is_due()
+        return any(map(self._is_listed, tools))
 
     def is_guarded(self, block: Block) -> bool:
         """Whether it is a call that the caller may get only once it has passed."""
         if block.kind != "tool_use" or block.think or not (guards := self._plan.guards):
             return False
-        return guards.may_stop(block.start("name"))
+        return guards.may_stop(*_tool_of(block))
 
     def to_judge(self) -> list[Block]:
         """The last round's calls, if a guard covers any. The rest of its calls can't pass."""
@@ -91,31 +109,25 @@ class Reviews:
         calls = [call for call in round_.callers_calls() if not call.incomplete]
         if not wants_results(round_):
             calls = [call for call in calls if not round_.cut_short(call)]
-        return calls if any(guards.covering(call.start("name")) for call in calls) else []
+        return calls if any(guards.covering(*_tool_of(call)) for call in calls) else []
 
-    def needs_checkpoint(self) -> bool:
-        """Whether the last round has a listed call with no thought before it."""
-        if not self._checkpoint_is_due(before_this_round=True):
-            return False
-        has_thought = unchecked = False
-        for block in self._rounds[-1].blocks:
-            if self._is_thought(block):
-                has_thought = True
-            elif block.kind == "fallback":
-                unchecked = False  # it voids the calls before it
-            elif block.kind == "tool_use":
-                if comes_from_code(block.opening):  # a running script can't look again
-                    return False
-                unchecked |= not has_thought and self._is_listed(block)
-        return unchecked
+    def to_hold(self) -> list[Block]:
+        """The last round's calls that `check_before` holds."""
+        calls = self._rounds[-1].callers_calls() if self._to_check else []
+        if any(comes_from_code(call.opening) for call in calls):
+            return []  # a running script can't look again
+        return [call for call in calls if self._is_listed(call.start("name"))]
 
     def take(self, calls: list[Block], verdicts: Sequence[Verdict]) -> dict[Block, list[str]]:
         """Keep the verdicts on the last round's calls. Returns why each stopped call was."""
         stopped: dict[Block, list[str]] = {}
         for at, check, say in verdicts:
-            self._checks.append((calls[at], replace(check, round=len(self._rounds))))
+            assert at is not None
+            self._keep(calls[at], check)
             if check.outcome == "stopped":
                 stopped.setdefault(calls[at], []).append(say)
+        if stopped:
+            self._withheld.append(len(self._rounds))
         return stopped
 
     def hold(self, stopped: dict[Block, list[str]]) -> dict[Block, str]:
@@ -124,10 +136,12 @@ class Reviews:
         Call it once the round's text is shown or hidden.
         """
         round_, self.held_round = self._rounds[-1], len(self._rounds)
-        if self.needs_checkpoint():  # one held round serves both
-            self._checkpoint_round = self.held_round
+        for call in self.to_hold():  # a round that is also stopped serves as the second look
+            self._keep(call, GuardCheck(CHECK_BEFORE, str(call.start("name")), "held"))
+            self._to_check = ()
         calls = round_.callers_calls()
         if not stopped:
+            self._withheld.append(self.held_round)
             return dict.fromkeys(calls, HELD_BESIDE_RESULTS if round_.upstream_calls() else HELD)
         self.stops += 1
         blocks = (b for each in self._rounds if each.hidden or each is round_ for b in each.blocks)
@@ -155,70 +169,73 @@ class Reviews:
         for call, check in self._checks:
             if check.outcome != "passed":
                 check.call = call_part(call.value(), with_arguments)
-            if check.outcome == "stopped":
+            if check.outcome in ("stopped", "held"):
                 check.next = self._after_stop(call, check.round, finished)
         return tuple([check for _, check in self._checks])
 
-    def checkpoint(self, finished: bool, with_arguments: bool) -> Checkpoint | None:
-        """For the log: what the model did with the listed calls after its second look."""
-        if not self._checkpoint_round:
-            return None
-        last = self._rounds[-1]
-        held, then, outcome = self._rounds[self._checkpoint_round - 1].callers_calls(), [], None
-        if finished and not was_interrupted(last) and not self.gave_up and not last.hidden:
-            then = last.shown_calls()
-            before, after = (
-                [_request_of(call) for call in calls if self._is_listed(call)]
-                for calls in (held, then)
-            )
-            same = all(before.count(call) == after.count(call) for call in before + after)
-            outcome = "dropped" if not after else "repeated" if same else "changed"
-        return Checkpoint(
-            self._checkpoint_round,
-            outcome,
-            tuple(call_part(call.value(), with_arguments) for call in held),
-            tuple(call_part(call.value(), with_arguments) for call in then),
-        )
+    def withheld(self, with_content: bool) -> tuple[Part, ...]:
+        """For the log: what the caller did not get of the rounds that were stopped or held."""
+        parts = []
+        for number in self._withheld:
+            round_ = self._rounds[number - 1]
+            calls = round_.callers_calls()
+            for block in round_.blocks:
+                if block in calls:
+                    parts.append(replace(call_part(block.value(), with_content), round=number))
+                elif block.kind == "text" and block.hidden and block.text().strip():
+                    text = block.text() if with_content else None
+                    parts.append(Part("text", name=REPLY, text=text, round=number))
+        return tuple(parts)
+
+    def _keep(self, call: Block, check: GuardCheck) -> None:
+        check = replace(check, round=len(self._rounds), call_id=str(call.start("id")))
+        self._checks.append((call, check))
 
     def _after_stop(self, stopped: Block, number: int, finished: bool) -> str | None:
+        """What the model did about a call that was stopped or held in round `number`."""
+        before = [_request_of(call) for call in self._rounds[number - 1].callers_calls()]
         for round_ in self._rounds[number:]:
             ended = round_.hidden or (finished and round_ is self._rounds[-1])
             if ended and (calls := round_.callers_calls()) and round_.stop_reason != "refusal":
-                if _request_of(stopped) in map(_request_of, calls):
+                after = [_request_of(call) for call in calls]
+                if _request_of(stopped) in after:
                     return "repeated"
-                same_tool = any(call.start("name") == stopped.start("name") for call in calls)
-                return "changed" if same_tool else "dropped"
+                # To make again a call that stood beside this one is not to change this one.
+                new_tools = [name for name, given in after if (name, given) not in before]
+                return "changed" if stopped.start("name") in new_tools else "dropped"
         if self.gave_up:
             return "gave_up"
         return "dropped" if finished and not was_interrupted(self._rounds[-1]) else None
 
-    def _checkpoint_is_due(self, before_this_round: bool = False) -> bool:
-        plan = self._plan
-        if not plan.injection.check_before or self._checkpoint_round or plan.follows_thought:
-            return False
-        # The model does not see a round that failed and was sent again.
-        rounds = [round_ for round_ in self._rounds if round_.hidden]
-        if not before_this_round:
-            rounds.append(self._rounds[-1])
-        return not any(self._is_thought(block) for round_ in rounds for block in round_.blocks)
-
-    def _is_thought(self, block: Block) -> bool:
-        if self._plan.injection.mode == "native":
-            return block.kind in THINKING  # its text may be left out, and it is a thought still
-        if block.think or (block.kind, block.start("name")) == ("tool_use", THINK):
-            return any(text.strip() for text in texts_in(block.value()))
-        return False
-
-    def _is_listed(self, call: Block) -> bool:
-        name = str(call.start("name"))
-        return any(fnmatchcase(name, glob) for glob in self._plan.injection.check_before)
+    def _is_listed(self, tool: object) -> bool:
+        return any(fnmatchcase(str(tool), glob) for glob in self._to_check)
 
 
 def as_judged(call: Block) -> Json:
     """A call as a guard sees it. Its input is None unless all of it came, as a JSON object."""
     value = call.value()
     is_whole = not call.unfinished() and type(value["input"]) is dict
-    return {"name": str(value.get("name")), "input": value["input"] if is_whole else None}
+    return {
+        "id": str(value.get("id")),
+        "name": str(value.get("name")),
+        "input": value["input"] if is_whole else None,
+        "toolset_name": value.get("toolset_name"),
+    }
+
+
+def text_of(blocks: Sequence[Json]) -> str:
+    """A message's text as a guard sees it. Citations cut a sentence into neighbouring blocks."""
+    passages = [""]
+    for block in blocks:
+        if block["type"] == "text":
+            passages[-1] += block["text"]
+        else:
+            passages.append("")
+    return "\n\n".join(passage for passage in passages if passage)
+
+
+def _tool_of(call: Block) -> tuple[object, object]:
+    return call.start("name"), call.start("toolset_name")
 
 
 def _request_of(call: Block) -> tuple[object, object]:

@@ -23,6 +23,9 @@ REPEATED_WORDS = _ROUNDS_LOST + (
     "The caller rewrote the history, and two of its replies have the same words. Send earlier "
     "messages back unchanged"
 )
+PLACE_SHARED = _ROUNDS_LOST + (
+    "The history before a reply has changed, and another reply has the same words in the same place"
+)
 RELAYED_ONLY = "relayed_only: this call got no thinking, because {}"
 OTHER_ARM = (
     "rounds_left_out: a reply with the same words was thought out under another policy or mode. "

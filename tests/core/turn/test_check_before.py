@@ -1,12 +1,13 @@
-"""Checkpoints as transcripts: which rounds are held, and what each side sees."""
+"""`check_before` as transcripts: which rounds are held, and what each side sees."""
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from proxy.core.policy.prompt import Policy
-from proxy.core.turn import review
+from proxy.core.turn import entry, review
 from proxy.core.turn.entry import Content
 from proxy.core.turn.machine import Failed
 from tests.support import replies
@@ -28,7 +29,7 @@ def careful(mode="tool", **fields):
 
 
 @pytest.mark.parametrize("mode", ["tool", "native"])
-def test_a_call_with_no_thought_is_held_once_and_restored(stream, mode):
+def test_a_listed_call_is_held_once_and_restored(stream, mode):
     chat, held, again = careful(mode, stream=stream), cancel(), cancel()
     turn = chat.say("Hi", reply("One moment.", held), reply(again))
     assert turn.message["content"] == [text("One moment."), again]
@@ -43,8 +44,6 @@ def test_a_call_with_no_thought_is_held_once_and_restored(stream, mode):
 FROM_CODE = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}}
 LET_THROUGH = {
     "a tool that is not listed": [reply(call())],
-    "a thought in an earlier round": [reply(think("ok")), reply(cancel())],
-    "a thought earlier in the round": [reply(call(), think("ok"), cancel())],
     "a call that a script made": [reply(cancel() | FROM_CODE)],
     "a refusal": [reply(cancel(), stop="refusal")],
     "a call that a fallback voided": [reply(cancel(), {"type": "fallback"}, call())],
@@ -55,30 +54,31 @@ LET_THROUGH = {
 def test_what_is_not_held(stream, rounds):
     turn = careful(stream=stream).say("Hi", *rounds)
     assert turn.message["content"] == [b for b in rounds[-1].content if b.get("name") != "think"]
-    assert turn.entry().checkpoint is None
+    assert turn.entry().guards == ()
 
 
-def test_a_thought_in_an_earlier_turn_or_after_the_call_does_not_count(stream):
-    chat = careful(stream=stream)
-    chat.say("Hi", reply(think("early")), reply(call()))
-    turn = chat.answer_calls(reply(cancel(), think("late")), reply(again := cancel()))
-    assert turn.message["content"] == [again] and turn.thoughts == ["late"]
+THOUGHT_FIRST = {
+    "in an earlier round": [reply(think("ok")), reply(cancel())],
+    "earlier in the round": [reply(call(), think("ok"), cancel())],
+    "after the call": [reply(cancel(), think("ok"))],
+}
 
 
-def test_in_native_mode_a_thinking_block_is_the_thought(stream):
+@pytest.mark.parametrize("rounds", THOUGHT_FIRST.values(), ids=THOUGHT_FIRST)
+def test_a_call_is_held_whatever_was_thought(stream, rounds):
+    turn = careful(stream=stream).say("Hi", *rounds, reply(again := cancel()))
+    assert turn.message["content"] == [again] and turn.thoughts == ["ok"]
+    [check] = turn.entry().guards
+    assert (check.name, check.outcome, check.round) == ("check_before", "held", len(rounds))
+    assert turn.entry().stops == []
+
+
+def test_native_thinking_is_held_too_and_stays_signed(stream):
     chat = careful("native", stream=stream, model=NEW_MODEL)
-    assert chat.say("Hi", reply(thinking("ok"), cancel())).entry().checkpoint is None
-    turn = chat.answer_calls(reply("Next.", cancel(2)), reply(thinking("signed"), cancel(2)))
-    assert turn.entry().checkpoint.outcome == "repeated" and turn.thoughts == ["signed"]
+    turn = chat.say("Hi", reply(thinking("a"), "Next.", cancel()), reply(thinking("b"), cancel()))
+    assert turn.entry().holds[0].next == "repeated" and turn.thoughts == ["a", "b"]
     chat.answer_calls(reply("Done."))  # which the strict rules refuse if a signature is off
-    assert chat.requests[-1]["messages"][-2]["content"][0]["thinking"] == "signed"
-
-
-def test_an_apps_own_think_tool_counts(stream):
-    chat = careful(stream=stream, tools=[*TOOLS, LOOKUP | {"name": "think"}])
-    chat.say("Hi", reply(think("its own")))
-    assert chat.answer_calls(reply(cancel())).entry().checkpoint is None
-    assert chat.answer_calls(reply(cancel(2)), reply(cancel(2))).entry().checkpoint
+    assert chat.requests[-1]["messages"][-2]["content"][0]["thinking"] == "b"
 
 
 def test_all_the_calls_of_the_round_are_held(stream):
@@ -89,22 +89,31 @@ def test_all_the_calls_of_the_round_are_held(stream):
 
 
 @pytest.mark.parametrize(
-    ("then", "outcome"),
+    ("then", "outcomes"),
     [
-        ([reply(cancel(1), cancel(2))], "repeated"),
-        ([reply(think("ok")), reply(call(), cancel(2), cancel(1))], "repeated"),
-        ([reply(cancel(1), cancel(3))], "changed"),
-        ([reply(cancel(1))], "changed"),
-        ([reply(call("book"))], "changed"),
-        ([reply("That is not allowed.")], "dropped"),
-        ([reply(call())], "dropped"),
-        ([reply(stop="refusal")], None),
+        ([reply(cancel(1), cancel(2))], ["repeated", "repeated"]),
+        ([reply(think("ok")), reply(call(), cancel(2), cancel(1))], ["repeated", "repeated"]),
+        ([reply(cancel(1), cancel(3))], ["repeated", "changed"]),
+        ([reply(cancel(1))], ["repeated", "dropped"]),
+        ([reply("That is not allowed.")], ["dropped", "dropped"]),
+        ([reply(call())], ["dropped", "dropped"]),
+        ([reply(stop="refusal")], [None, None]),
     ],
 )
-def test_the_outcome(then, outcome):
-    summary = careful().say("Hi", reply(cancel(1), cancel(2)), *then).entry(content=Content())
-    assert (summary.checkpoint.outcome, summary.checkpoint.round) == (outcome, 1)
-    assert [each.text for each in summary.checkpoint.held] == ['{"order":1}', '{"order":2}']
+def test_what_followed_each_held_call(then, outcomes):
+    held = [cancel(1), call(), cancel(2)]
+    logged = careful().say("Hi", reply(*held), *then).entry(content=Content())
+    assert [check.next for check in logged.holds] == outcomes
+    assert [check.call.text for check in logged.holds] == ['{"order":1}', '{"order":2}']
+    assert [(part.id, part.round) for part in logged.withheld] == [(b["id"], 1) for b in held]
+
+
+def test_an_old_line_still_shows_its_held_calls():
+    lines = (Path(__file__).parents[2] / "formats/thoughts-1-content.jsonl").read_bytes()
+    [line] = [line for line in lines.splitlines() if b'"checkpoint":{' in line]
+    [check] = entry.parse(line).guards
+    assert (check.tool, check.outcome, check.next) == ("cancel", "held", "changed")
+    assert (check.call_id, check.call.text) == ("toolu_1", '{"trip":"WRONG1"}')
 
 
 def test_a_model_that_says_nothing_is_still_told_that_nothing_was_run():
@@ -134,20 +143,11 @@ def test_whole_calls_inside_message_start_are_held_too():
     turn, message = started()
     events = [{"type": "message_start", "message": message}, {"type": "message_stop"}]
     turn.stream(map(replies.frame, events))
-    assert turn.entry().checkpoint and b'"tool_use"' not in turn.sent
+    assert turn.entry().holds and b'"tool_use"' not in turn.sent
 
 
-def test_only_a_policy_with_checkpoints_gets_a_new_version():
+def test_only_a_policy_with_check_before_gets_a_new_version():
     assert Policy("any", "Check first.").version == "cf872e4a2140" != CAREFUL.version
-
-
-@pytest.mark.parametrize("empty", [think(" "), call("think")], ids=["blank", "no input"])
-def test_an_empty_think_call_is_no_thought(stream, empty):
-    for rounds in ([reply(empty, cancel())], [reply(empty), reply(cancel())]):
-        assert careful(stream=stream).say("Hi", *rounds, reply(cancel())).entry().checkpoint
-    own = careful(stream=stream, tools=[*TOOLS, LOOKUP | {"name": "think"}])
-    own.say("Hi", reply(empty))
-    assert own.answer_calls(reply(cancel()), reply(cancel())).entry().checkpoint
 
 
 @pytest.mark.parametrize(("prompt", "noted"), [("Check first.", []), ("New.", ["policy_pinned"])])
@@ -157,7 +157,7 @@ def test_a_new_check_before_reaches_a_conversation_with_signed_thinking(prompt, 
     chat.policy = replace(CAREFUL, prompt=prompt)
     for say in (lambda *rounds: chat.say("Cancel", *rounds), chat.answer_calls):
         turn = say(reply(thinking("a"), cancel()), reply(thinking("b"), cancel()))
-        assert turn.entry().checkpoint and turn.notes == noted
+        assert turn.entry().holds and turn.notes == noted
 
 
 def test_a_held_reply_has_all_of_max_tokens_for_its_repeat(stream):
