@@ -47,6 +47,11 @@ class Journal:
         state = "" if patterns else without_secrets(tracestate, secrets)
         self.entry.trace_id = self._outbox.tracer.begin_turn(self.entry.id, traceparent, state)
 
+    def withdraw(self) -> None:
+        """The request is no turn after all, so it leaves no line, metric or span."""
+        self._owes_entry = False
+        self._outbox.tracer.forget_turn(self.entry.id)
+
     def take_plan(self, plan: Plan) -> None:
         entry = self.entry
         entry.conversation, entry.named = plan.conversation, bool(plan.options.label)

@@ -49,7 +49,7 @@ class TurnStreams:
         self.hides_thoughts = True
         #: The current round's events that have yet to go out, each with the frames that it came in.
         self._frames: dict[bytes, list[bytes]] = {}
-        #: Each round's `message_stop`, and the usage that the caller has been told.
+        #: Each round's `message_stop`, and the usage that the caller was told, if it is our own.
         self._stops: list[Json] = []
         self._usage: Json = {}
         #: The guardrail's action for the whole turn, if there is a guardrail.
@@ -88,13 +88,13 @@ class TurnStreams:
         if event.startswith(_OPAQUE):
             return b64decode(event.removeprefix(_OPAQUE))
         name, _, data = event.removeprefix(b"event: ").rstrip(b"\n").partition(b"\ndata: ")
-        if name == b"message_delta" and type(usage := loads(data).get("usage")) is dict:
-            self._usage = usage
         as_it_came = self._take(event)
+        if name == b"message_delta" and not as_it_came:
+            self._usage = loads(data).get("usage") or {}
         if name == b"message_stop" and self._stops:
             # A frame that is left over was hidden, and may have been the one that told of this.
             untold = self._action == INTERVENED and self._frames
-            if len(self._stops) > 1 or untold or not as_it_came:
+            if len(self._stops) > 1 or self._usage or untold or not as_it_came:
                 return _chunk(dumps(self._whole_turns_stop()))
         if as_it_came:
             return as_it_came

@@ -23,7 +23,9 @@ Invariants:
 - No frame of a call that an enforced guard covers is sent before its verdicts are in.
 - The end of a reply is only ever in `Finished`, so the engine can store and log before it.
 - A turn whose last round did not end properly ends in `Failed`, never in `Finished`.
-- Until something is hidden, the output is the input.
+
+The last does not hold for an unchanged request with no guards. Its reply is read only for the log:
+the caller gets the upstream's own bytes, whatever they are.
 """
 
 from collections.abc import Sequence
@@ -123,7 +125,7 @@ class TurnMachine:
         self._line_limit = line_limit
         self._state = State.FIRST_DUE
         #: The turn as the caller sees it, and as the model does.
-        self._reply = Reply(prefill=plan.has_prefill, blanks=plan.injection.blanks)
+        self._reply = Reply(prefill=plan.has_prefill, blanks=plan.injection.blanks, renumbers=plan.enforces)
         self._transcript = Transcript(plan)
         self._streams = False
         self._rounds: list[Round] = []
@@ -136,6 +138,10 @@ class TurnMachine:
         self._reviews = Reviews(plan, self._rounds)
         #: The JSON of the round that has just ended, if it had any.
         self._body = b""
+        #: Whether the reply passes as it comes, whether the reader has given up on it, and its
+        #: bytes that have yet to go out.
+        self._relays = self._is_unreadable = False
+        self._unsent = bytearray()
         self._actions: list[Action] = []
 
     @property
@@ -149,30 +155,39 @@ class TurnMachine:
         self._state = State.READING_FIRST if first else State.READING_LATER
         self._reader = self._new_reader(first)
         self._rounds.append(self._reader.round)
+        self._relays = plan.is_unchanged and not plan.guards
         return None if first and plan.is_unchanged else self._transcript.next_request()
 
     def feed(self, chunk: bytes) -> list[Action]:
         """Take part of a stream."""
         if self._state is State.READING_FIRST:
             self._streams = True
+        if self._relays:
+            self._unsent += chunk
         try:
-            if end := self._reader.feed(chunk):
+            if not self._is_unreadable and (end := self._reader.feed(chunk)):
                 self._stream_ended(end)
             else:
                 self._send()
         except BrokenStream as error:
-            self._round_failed(_broken(error))
+            self._reply_is_broken(error)
+            if self._relays:
+                self._send()
         return self._take_actions()
 
     def close(self) -> list[Action]:
         """The stream has ended, and the round has not."""
         try:
-            if end := self._reader.close():
+            if not self._is_unreadable and (end := self._reader.close()):
                 self._stream_ended(end)
+            elif self._relays:
+                raise BrokenStream("the stream ended early")
             else:
                 self._round_failed(Failure.of(ApiError(502, "the upstream's stream ended early.")))
         except BrokenStream as error:
-            self._round_failed(_broken(error))
+            self._reply_is_broken(error)
+            if self._relays:
+                self._end_with(b"", {})
         return self._take_actions()
 
     def receive(self, body: bytes) -> list[Action]:
@@ -190,7 +205,9 @@ class TurnMachine:
             else:
                 raise BrokenStream("it is not a message")
         except BrokenStream as error:
-            self._round_failed(_broken(error))
+            self._reply_is_broken(error)
+            if self._relays:
+                self._end_with(body, {})
         return self._take_actions()
 
     def fail(self, failure: Failure, *, accepted: bool = True) -> list[Action]:
@@ -206,7 +223,7 @@ class TurnMachine:
         try:
             self._after_review(self._reviews.to_judge(), verdicts)
         except BrokenStream as error:
-            self._round_failed(_broken(error))
+            self._reply_is_broken(error)
         return self._take_actions()
 
     def abandon(self, verdicts: Sequence[Verdict] = ()) -> list[Action]:
@@ -221,6 +238,14 @@ class TurnMachine:
             self._collect_thoughts()
             self._state = State.FAILED
         return self._take_actions()
+
+    def early_records(self) -> dict[bytes, bytes]:
+        """What to store before the caller gets a whole call, since it may hang up right then."""
+        if self._state is not State.FINISHED and self._reply.has_whole_call():
+            with suppress(BrokenStream):
+                transcript = self._transcript.copy()
+                return remember.early_records(self._plan, transcript, self._reader.round)
+        return {}
 
     def showed_call_and_hid_more(self) -> bool:
         """Whether the reply so far has a call that an app could run, and needs its records."""
@@ -280,6 +305,8 @@ class TurnMachine:
 
     def _stream_ended(self, last: Frame) -> None:
         if last.kind == "error":
+            if self._relays:  # the failure brings this frame with it
+                del self._unsent[self._unsent.rfind(last.raw.rstrip()) :]
             self._round_failed(Failure.from_event(last))
         else:
             self._round_ended()
@@ -313,7 +340,7 @@ class TurnMachine:
                 return self._hold_calls(round_, stopped)
         elif wants_results(round_) and self._reviews.to_hold():
             return self._hold_calls(round_, stopped)
-        self._reader.flush(passed=[] if stopped else [judged[each.call] for each in verdicts])
+        self._reader.flush(passed=[] if stopped else judged)
         # Models often end the turn with nothing after a tool result.
         if self._state is State.READING_LATER and round_.stop_reason == "end_turn":
             empty = self._reply.is_empty()
@@ -399,11 +426,10 @@ class TurnMachine:
         self._finish(self._reader.round)
 
     def _note_upstream_calls(self, round_: Round) -> None:
-        if guards := self._plan.guards:
-            for call in round_.upstream_calls():
-                for guard in guards.covering(call.start("name")):
-                    reason = f"guard {guard.name} matches a tool that the upstream has run itself"
-                    self._note(notes.NOT_GUARDED.format(reason))
+        for guard in self._plan.guards.on_calls if self._plan.guards else ():
+            if any(guard.covers(*call.tool) for call in round_.upstream_calls()):
+                reason = f"guard {guard.name} matches a tool that the upstream has run itself"
+                self._note(notes.NOT_GUARDED.format(reason))
 
     def _flush_hidden_round(self, round_: Round) -> None:
         """Pass on the backlog of a hidden round, less any text that the plan holds back."""
@@ -448,7 +474,9 @@ class TurnMachine:
             self._plan, self._transcript, self._reply, first, round_
         )
         self._reply.release()
-        if self._streams:
+        if self._relays:
+            data = self._body
+        elif self._streams:
             data = stream_ending(self._plan, self._rounds, round_, self._reply, self._reader.ending)
         else:
             data = json_ending(self._plan, self._rounds, round_, self._reply, self._body)
@@ -461,6 +489,14 @@ class TurnMachine:
             reasoning = refusal.category == "reasoning_extraction"
             self._note(notes.REASONING_REFUSAL if reasoning else notes.REFUSAL)
         self._end_with(data, records)
+
+    def _reply_is_broken(self, error: BrokenStream) -> None:
+        if not self._relays:
+            message = f"the upstream's reply is broken: {error}."
+            self._round_failed(Failure.of(ApiError(502, message)))
+        elif not self._is_unreadable:
+            self._is_unreadable = self._usage_incomplete = True
+            self._note(notes.REPLY_NOT_READ.format(error))
 
     def _round_failed(self, failure: Failure, accepted: bool = True) -> None:
         """Send the round again where that is safe, or end the turn."""
@@ -542,7 +578,8 @@ class TurnMachine:
 
     def _end_with(self, data: bytes, records: dict[bytes, bytes]) -> None:
         self._state = State.FINISHED
-        if records:  # what is ready need not wait for the store
+        # What is ready need not wait for the store, unless the app could act on it and hang up.
+        if records and not self._reply.has_whole_call() and not self._relays:
             self._send()
         self._actions.append(Finished(self._output() + data, records, self._streams))
 
@@ -565,6 +602,11 @@ class TurnMachine:
 
     def _output(self) -> bytes:
         data = self._reply.take()
+        if self._relays:
+            is_all_ready = self._is_unreadable or self._state is State.FINISHED
+            ready = max(0, len(self._unsent) - (0 if is_all_ready else self._reader.unready()))
+            data = bytes(self._unsent[:ready])
+            del self._unsent[:ready]
         return data if self._streams else b""
 
     def _note(self, text: str) -> None:
@@ -573,10 +615,6 @@ class TurnMachine:
     def _take_actions(self) -> list[Action]:
         actions, self._actions = self._actions, []
         return actions
-
-
-def _broken(error: BrokenStream) -> Failure:
-    return Failure.of(ApiError(502, f"the upstream's reply is broken: {error}."))
 
 
 def _refusal_in(round_: Round) -> Refusal | None:

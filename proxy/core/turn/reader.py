@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from proxy.core.plan import Plan
-from proxy.core.turn.reply import Reply
+from proxy.core.turn.reply import Reply, usage_changes
 from proxy.core.turn.review import Reviews
 from proxy.core.wire import sse
 from proxy.core.wire.codec import Json
-from proxy.core.wire.rounds import Block, Round, block_frames, content_of
+from proxy.core.wire.rounds import Block, Round, block_frames, content_of, frames_of, was_interrupted
 from proxy.core.wire.sse import BrokenStream, Frame
 
 _OPENINGS = ("message_start", "ping")
@@ -23,12 +23,10 @@ class RoundReader:
 
     __slots__ = (
         "_backlog",
-        "_enforces",
         "_first",
         "_has_stop_reason",
-        "_holds_text",
-        "_injection",
         "_parser",
+        "_plan",
         "_reply",
         "_reviews",
         "ending",
@@ -39,9 +37,7 @@ class RoundReader:
         self, reply: Reply, plan: Plan, reviews: Reviews, *, first: bool, line_limit: int
     ) -> None:
         self._reply = reply
-        self._injection = plan.injection
-        self._holds_text = plan.holds_text
-        self._enforces = plan.enforces
+        self._plan = plan
         self._reviews = reviews
         self._first = first
         self._parser = sse.Parser(line_limit)
@@ -49,7 +45,11 @@ class RoundReader:
         self._has_stop_reason = False  # a block that is written afterwards resets it
         self.round = Round(plan.injection.is_think)
         #: The frames from `message_delta` on, which say that the reply is complete.
-        self.ending: list[bytes] = []
+        self.ending: list[Frame] = []
+
+    def unready(self) -> int:
+        """How many of the bytes so far are part of a frame, or of the reply's ending."""
+        return self._parser.pending + sum(len(frame.raw) for frame in self.ending)
 
     def feed(self, chunk: bytes) -> Frame | None:
         """Returns the `message_stop` or `error` frame, once it has come."""
@@ -59,7 +59,7 @@ class RoundReader:
             if frame.kind != "message_stop":
                 self._take(frame)
             elif self.round.stop_reason:  # or else it came early, and the reason may yet follow
-                self.ending.append(frame.raw)
+                self.ending.append(frame)
                 return frame
         return None
 
@@ -72,7 +72,7 @@ class RoundReader:
             return end
         if not self._has_stop_reason:
             return None
-        self.ending.append(_STOP.raw)
+        self.ending.append(_STOP)
         return _STOP
 
     def receive(self, message: Json) -> None:
@@ -80,8 +80,7 @@ class RoundReader:
         self.round.feed(Frame("message_start", b"", {"message": message}, None))
         if not self._first or self._must_rewrite(message):
             self._reply.rewrite()
-        may_hold = self._reviews.may_hold(_call_names(message))
-        self._take_whole(message, as_it_is=self._reply.untouched and not may_hold)
+        self._take_whole(message, as_it_is=self._reply.untouched and not self._may_hold(message))
 
     def append(self, block: Json) -> None:
         """Add a block to a round that has ended."""
@@ -90,19 +89,42 @@ class RoundReader:
         self.flush()
 
     def flush(self, passed: Collection[Block] = ()) -> None:
-        """Pass on what was held back. This is the one way out for a guarded call."""
+        """Pass on what was held back. This is the one way out for a guarded block."""
         backlog, self._backlog = self._backlog, []
         for frame, block in backlog:
-            is_start = frame.kind == "content_block_start"
-            if block and is_start and block not in passed and self._reviews.is_guarded(block):
-                block.hidden = True
-            self._show(frame, block)
+            if block and self._plan.enforces:
+                for each in self._as_judged(frame, block, block in passed):
+                    self._reply.show(each, block)
+            else:
+                self._show(frame, block)
+
+    def _as_judged(self, frame: Frame, block: Block, has_passed: bool) -> list[Frame]:
+        """What to send for a frame of the backlog, so that every client builds what was judged.
+
+        Clients read an odd stream each in their own way. So a whole call is written anew from its
+        value, and nothing that stands near it may shift it or add to it.
+        """
+        assert frame.index is not None
+        is_start = frame.kind == "content_block_start"
+        is_guarded = self._reviews.is_guarded(block)
+        # Some clients drop an `incomplete` block and some keep it, so only the last may be one.
+        is_last = block is self.round.blocks[-1] and was_interrupted(self.round)
+        must_look_whole = block.incomplete and not is_last
+        if is_start and ((is_guarded and not has_passed) or must_look_whole):
+            block.hidden = True
+        if block.hidden or block.think:
+            return [frame]
+        if is_guarded or (block.kind == "tool_use" and not self.round.cut_short(block)):
+            return list(frames_of(frame.index, block.value())) if is_start else []
+        if must_look_whole and frame.kind == "content_block_stop":
+            return [sse.frame({"type": frame.kind, "index": frame.index})]
+        return frame.rewritten()
 
     def _take(self, frame: Frame) -> None:
         if frame.kind != sse.DELTA and self.round.repeats(frame):
             return
-        if self._enforces and not self.round.message and frame.data and frame.kind not in _OPENINGS:
-            raise BrokenStream("it is not in the Messages API's format, so no guard can read it")
+        if frame.data and self._plan.enforces:
+            frame = self._made_plain(frame)
         block = self.round.feed(frame)
         if frame.kind == "message_delta":
             self._has_stop_reason = bool(self.round.stop_reason)
@@ -111,17 +133,30 @@ class RoundReader:
         if block is None and frame.kind == "message_start":
             self._start(frame)
         elif block is None and self.round.delta:
-            self.ending.append(frame.raw)
+            self.ending.append(frame)
         elif self._backlog or (block and self._must_wait(block)):
             self._backlog.append((frame, block))
         else:
             self._show(frame, block)
 
+    def _made_plain(self, frame: Frame) -> Frame:
+        """Clients find a call by counting starts, so none may be in a form that they could skip."""
+        if not self.round.message and frame.kind not in _OPENINGS:
+            raise BrokenStream("it is not in the Messages API's format, so no guard can read it")
+        return frame.rewritten()[0] if frame.kind == "content_block_start" else frame
+
+    def _may_hold(self, message: Json) -> bool:
+        """Whether a review might hold any of the blocks that arrived whole."""
+        kinds = {block["type"] for block in _all_blocks(message)}
+        return bool(kinds & {"tool_use", "incomplete_tool_use"}) and self._reviews.calls_must_wait()
+
     def _must_wait(self, block: Block) -> bool:
+        if block.incomplete and self._plan.enforces:
+            return True
         if block.kind == "tool_use":
             return not block.think and self._reviews.calls_must_wait()
-        if block.kind == "text" and self._holds_text:
-            return self._injection.hides or self._reviews.calls_must_wait()
+        if block.kind == "text" and self._plan.holds_text:
+            return self._plan.injection.hides or self._reviews.calls_must_wait()
         return False
 
     def _show(self, frame: Frame, block: Block | None) -> None:
@@ -133,15 +168,16 @@ class RoundReader:
     def _start(self, frame: Frame) -> None:
         """A `message_start` is nearly always empty, but may bring whole blocks."""
         message = self.round.message
-        # More calls may follow those in here, and a review holds all of a round's or none.
-        may_hold = _call_names(message) and self._reviews.calls_must_wait()
-        as_it_is = self._first and not may_hold and not self._must_rewrite(message)
-        if as_it_is:
+        as_it_is = self._first and not self._may_hold(message) and not self._must_rewrite(message)
+        changes = usage_changes(self._plan, message["usage"])
+        if as_it_is and not changes:
             self._reply.forward(frame.raw)
         elif self._first:
-            empty: Json = {**message, "content": [], "stop_reason": None}
-            empty.pop("incomplete_content", None)
-            self._reply.forward(sse.encode({**frame.data, "message": empty}, frame.kind))
+            shown: Json = {**message, "usage": message["usage"] | changes}
+            if not as_it_is:
+                shown |= {"content": [], "stop_reason": None}
+                shown.pop("incomplete_content", None)
+            self._reply.forward(sse.encode({**frame.data, "message": shown}, frame.kind))
         if not as_it_is:
             self._reply.rewrite()
         self._take_whole(message, as_it_is)
@@ -156,19 +192,13 @@ class RoundReader:
 
     def _must_rewrite(self, message: Json) -> bool:
         """Whether blocks that arrived whole hold something that the caller may not see."""
-        injection = self._injection
+        injection = self._plan.injection
         return any(
             injection.is_think(block) or (injection.blanks and block.get("thinking"))
-            for key in ("content", "incomplete_content")
-            for block in content_of(message, key)
+            for block in _all_blocks(message)
         )
 
 
-def _call_names(message: Json) -> list[object]:
-    """Of the calls in a message that arrived whole, the cut one too."""
-    return [
-        block.get("name")
-        for key in ("content", "incomplete_content")
-        for block in content_of(message, key)
-        if block["type"] in ("tool_use", "incomplete_tool_use")
-    ]
+def _all_blocks(message: Json) -> list[Json]:
+    """Of a message that arrived whole, the cut one too."""
+    return content_of(message) + content_of(message, "incomplete_content")

@@ -31,7 +31,10 @@ class _Slot:
 
 
 class Reply:
-    """`blanks` says that thinking blocks go out without their text."""
+    """`blanks` says that thinking blocks go out without their text.
+
+    With `renumbers`, each block's index is its position even if the upstream's was not.
+    """
 
     __slots__ = (
         "_after_hidden",
@@ -41,6 +44,7 @@ class Reply:
         "_needs_separator",
         "_open",
         "_out",
+        "_renumbers",
         "_round_has_shown",
         "_separator",
         "_slot_of",
@@ -49,9 +53,10 @@ class Reply:
         "_waiting",
     )
 
-    def __init__(self, *, prefill: bool, blanks: bool) -> None:
+    def __init__(self, *, prefill: bool, blanks: bool, renumbers: bool) -> None:
         self._separator = "" if prefill else "\n\n"
         self._blanks = blanks
+        self._renumbers = renumbers
         self._slots: list[_Slot] = []
         self._slot_of: dict[Block, _Slot] = {}
         self._open: list[Block] = []  # those whose stop frame has not come
@@ -195,7 +200,9 @@ class Reply:
             self._join(block, start)
             return
         self.release()
-        index = start.index if self._untouched and start.index is not None else len(self._slots)
+        index = len(self._slots)
+        if self._untouched and not self._renumbers and start.index is not None:
+            index = start.index
         self.adopt(index, block)
         self._open.append(block)
         if self._blanks and block.kind == "thinking" and block.start("thinking"):
@@ -229,12 +236,13 @@ class Reply:
     def _stop(self, frame: Frame, block: Block, slot: _Slot) -> None:
         self._open.remove(block)
         self.release()
-        if block.incomplete and len(slot.parts) == 1:
+        is_dropped = bool(frame.data.get("incomplete"))
+        if is_dropped and len(slot.parts) == 1:
             del self._slot_of[block]
             self._slots.remove(slot)  # clients drop the block, and its index is used again
             self._out.append(frame.at(slot.index))
             return
-        if block.incomplete:  # passing that on would make clients drop earlier rounds' text too
+        if is_dropped:  # passing that on would make clients drop earlier rounds' text too
             frame = sse.frame({"type": "content_block_stop", "index": slot.index})
         if block.kind == "text" and slot is self._slots[-1]:  # later text may join this block
             self._held.append(frame.at(slot.index))
@@ -255,10 +263,12 @@ def json_ending(
     plan: Plan, rounds: list[Round], last: Round, reply: Reply, as_it_came: bytes
 ) -> bytes:
     """A composed reply has the first round's id, as a stream must."""
-    if reply.untouched:
+    if reply.untouched and not usage_changes(plan, last.usage):
         return as_it_came
-    added = plan.injection
     body = _final_message(plan, rounds, last)
+    if reply.untouched:
+        return dumps(body)
+    added = plan.injection
     body |= {"id": opening_round(rounds).message.get("id"), "content": reply.content()}
     if body.get("incomplete_content"):
         body["incomplete_content"] = [
@@ -270,12 +280,29 @@ def json_ending(
 
 
 def stream_ending(
-    plan: Plan, rounds: list[Round], last: Round, reply: Reply, as_it_came: list[bytes]
+    plan: Plan, rounds: list[Round], last: Round, reply: Reply, as_it_came: list[Frame]
 ) -> bytes:
     # A message that came whole in `message_start` has no `message_delta`, and may now need one.
-    if not opening_round(rounds).hidden and (last.delta or reply.untouched):
-        return b"".join(as_it_came)
-    return _last_frames(last, _final_message(plan, rounds, last))
+    if opening_round(rounds).hidden or not (last.delta or reply.untouched):
+        return _last_frames(last, _final_message(plan, rounds, last))
+    changes = usage_changes(plan, last.usage)
+    return b"".join([_with_usage(frame, changes) for frame in as_it_came])
+
+
+def usage_changes(plan: Plan, counts: Json) -> Json:
+    """The fields to replace in a `usage`, so that the caller sees nothing of the proxy's markers.
+
+    An app that sets no markers may size its context by `input_tokens` alone.
+    """
+    hides_cache = plan.cache == "added" and plan.options.route.usage == "context"
+    return usage.uncached(counts) if hides_cache else {}
+
+
+def _with_usage(frame: Frame, changes: Json) -> bytes:
+    if not changes or frame.kind != "message_delta":
+        return frame.raw
+    counts = (frame.data.get("usage") or {}) | changes
+    return sse.encode({**frame.data, "usage": counts}, frame.kind)
 
 
 def paused_ending(plan: Plan, rounds: list[Round]) -> bytes:
@@ -285,8 +312,9 @@ def paused_ending(plan: Plan, rounds: list[Round]) -> bytes:
 
 
 def _is_guarded(plan: Plan, cut: Json) -> bool:
-    is_call = cut["type"] == "incomplete_tool_use"
-    return is_call and plan.guards is not None and plan.guards.may_stop(cut.get("name"))
+    if not plan.guards or cut["type"] != "incomplete_tool_use":
+        return False
+    return plan.guards.may_stop(cut.get("name"), cut.get("toolset_name"))
 
 
 def _final_message(plan: Plan, rounds: list[Round], last: Round) -> Json:
@@ -298,6 +326,7 @@ def _final_message(plan: Plan, rounds: list[Round], last: Round) -> Json:
         for round_ in begun:
             if round_.message.get("container"):
                 message["container"] = round_.message["container"]
+    message["usage"] = message["usage"] | usage_changes(plan, message["usage"])
     return message
 
 

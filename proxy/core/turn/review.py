@@ -89,17 +89,11 @@ class Reviews:
         """Whether the running round's calls may yet be held. It is all of a round's or none."""
         return self._plan.enforces or bool(self._to_check)
 
-    def may_hold(self, tools: list[object]) -> bool:
-        """The same, for a round that is known to call just these tools."""
-        if (guards := self._plan.guards) and any(map(guards.may_stop, tools)):
-            return True
-        return any(map(self._is_listed, tools))
-
     def is_guarded(self, block: Block) -> bool:
         """Whether it is a call that the caller may get only once it has passed."""
         if block.kind != "tool_use" or block.think or not (guards := self._plan.guards):
             return False
-        return guards.may_stop(*_tool_of(block))
+        return guards.may_stop(*block.tool)
 
     def to_judge(self) -> list[Block]:
         """The last round's calls, if a guard covers any. The rest of its calls can't pass."""
@@ -109,7 +103,7 @@ class Reviews:
         calls = [call for call in round_.callers_calls() if not call.incomplete]
         if not wants_results(round_):
             calls = [call for call in calls if not round_.cut_short(call)]
-        return calls if any(guards.covering(*_tool_of(call)) for call in calls) else []
+        return calls if any(guards.covering(*call.tool) for call in calls) else []
 
     def to_hold(self) -> list[Block]:
         """The last round's calls that `check_before` holds."""
@@ -201,8 +195,8 @@ class Reviews:
                 if _request_of(stopped) in after:
                     return "repeated"
                 # To make again a call that stood beside this one is not to change this one.
-                new_tools = [name for name, given in after if (name, given) not in before]
-                return "changed" if stopped.start("name") in new_tools else "dropped"
+                new_tools = [tool for tool, given in after if (tool, given) not in before]
+                return "changed" if stopped.tool in new_tools else "dropped"
         if self.gave_up:
             return "gave_up"
         return "dropped" if finished and not was_interrupted(self._rounds[-1]) else None
@@ -234,9 +228,5 @@ def text_of(blocks: Sequence[Json]) -> str:
     return "\n\n".join(passage for passage in passages if passage)
 
 
-def _tool_of(call: Block) -> tuple[object, object]:
-    return call.start("name"), call.start("toolset_name")
-
-
 def _request_of(call: Block) -> tuple[object, object]:
-    return call.start("name"), call.value()["input"]
+    return call.tool, call.value()["input"]

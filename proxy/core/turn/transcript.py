@@ -1,6 +1,7 @@
 """A turn as the model sees it, and the request that each of its rounds sends."""
 
 from collections.abc import Mapping
+from copy import copy
 
 from proxy.core.history import threads
 from proxy.core.history.records import Step
@@ -56,6 +57,8 @@ class Transcript:
                 if not isinstance(value["input"], dict):
                     value["input"] = {"thought": block.text()} if block.think else {}
                 result: Json = {"type": "tool_result", "tool_use_id": value["id"]}
+                if toolset := value.get("toolset_name"):  # the API refuses a result without it
+                    result["toolset_name"] = toolset
                 result["content"] = answers[block]
                 if failed and not block.think:
                     result["is_error"] = True
@@ -72,6 +75,12 @@ class Transcript:
         self._steps.append(step)
         self._thread_goes_on = None
         return step
+
+    def copy(self) -> "Transcript":
+        """One to which a round can be added without changing this one."""
+        twin = copy(self)
+        twin._steps = list(self._steps)
+        return twin
 
     def hide_text(self) -> None:
         """The caller will not see the text of the rounds so far after all."""

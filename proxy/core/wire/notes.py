@@ -1,6 +1,7 @@
 """Every note that the proxy leaves, in `x-think-note` and the log, as `code: explanation`."""
 
 NOT_UNDERSTOOD = "not_understood: the body went upstream unchanged, because {}"
+REPLY_NOT_READ = "reply_not_read: the reply went on unchanged, though {}"
 NO_TOOLS = "no_tools: skipped, because the route has only_with_tools and the request has no tools"
 OWN_TOOL = "own_think_tool: the caller has a tool named think, so only the prompt was added"
 FORCED_CHOICE = "forced_choice: the model cannot think, because tool_choice rules the tool out"

@@ -53,6 +53,11 @@ class Block:
         return self._value.get(key)
 
     @property
+    def tool(self) -> tuple[object, object]:
+        """A call's name, and that of its toolset if it has one."""
+        return self.start("name"), self.start("toolset_name")
+
+    @property
     def opening(self) -> Json:
         """The block as far as it has been parsed, which is enough for its type and name."""
         return self._value
@@ -96,6 +101,8 @@ class Block:
         for frame in frames:
             for event in frame.events():
                 delta = delta_of(event)
+                if self.kind == "tool_use":  # as in the SDKs, nothing else can change a call
+                    delta = _input_in(delta)
                 if "citation" in delta:
                     known = value.get("citations")
                     value["citations"] = [
@@ -241,6 +248,11 @@ def _is_same_call(earlier: Block, start: Json) -> bool:
     return same_name and start["id"] == earlier.start("id") and bool(earlier.value()["input"])
 
 
+def _input_in(delta: Json) -> Json:
+    is_input = delta.get("type", "input_json_delta") == "input_json_delta"
+    return {"partial_json": delta.get("partial_json")} if is_input else {}
+
+
 def delta_of(event: Json) -> Json:
     return _table(event, "delta")
 
@@ -314,13 +326,17 @@ def block_frames(message: Json) -> Iterator[Frame]:
     """The frames that would have streamed this message's content."""
     blocks = content_of(message)
     for index, block in enumerate(blocks):
-        yield from _stream_block(index, *_take_apart(block))
+        yield from frames_of(index, block)
     for cut in content_of(message, "incomplete_content"):
         if cut["type"] == "incomplete_tool_use":
             start: Json = {"type": "tool_use", "id": cut.get("tool_use_id"), "input": {}}
             start |= {key: cut[key] for key in ("name", "toolset_name") if key in cut}
             delta = {"type": "input_json_delta", "partial_json": cut.get("partial_json")}
             yield from _stream_block(len(blocks), start, [delta], incomplete=True)
+
+
+def frames_of(index: int, block: Json) -> Iterator[Frame]:
+    return _stream_block(index, *_take_apart(block))
 
 
 def _take_apart(block: Json) -> tuple[Json, list[Json]]:

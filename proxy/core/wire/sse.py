@@ -50,6 +50,10 @@ class Frame:
             return encode({**self.data, "index": index}, self.kind)
         return self.raw.replace(_PREFIX % self.index, _PREFIX % index)
 
+    def rewritten(self) -> list["Frame"]:
+        """Its events as the proxy has read them, in a form that leaves a client no other reading."""
+        return [frame({**event, "type": self.kind, "index": self.index}) for event in self.events()]
+
 
 class _Text(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     type: str
@@ -96,6 +100,11 @@ class Parser:
         self._pending: list[bytes] = []
         self._size = 0
         self._edge = b""
+
+    @property
+    def pending(self) -> int:
+        """How many bytes have come of a frame that is not yet whole."""
+        return self._size
 
     def feed(self, chunk: bytes) -> Iterator[Frame]:
         """The frames that this chunk completes."""

@@ -6,6 +6,7 @@ from typing import Any
 from proxy.core.wire.codec import Json
 
 COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_CACHE_SIDE = ("cache_creation_input_tokens", "cache_read_input_tokens")
 _OUTPUT_SIDE = ("output_tokens", "output_tokens_details", "server_tool_use")
 
 
@@ -38,6 +39,22 @@ def reported(usages: list[Json], style: str) -> Json:
     # A count that is left out would keep, in a stream, the first round's value.
     total |= {name: _count(total, name) for name in COUNTS}
     return total | {"think_proxy": {"rounds": len(usages), **billed(usages)}}
+
+
+def uncached(usage: Json) -> Json:
+    """The fields of a `usage` that would differ had nothing been cached, as they would then be."""
+    changed: Json = {}
+    if cached := sum(_count(usage, name) for name in _CACHE_SIDE):
+        changed = dict.fromkeys(_CACHE_SIDE, 0)
+        changed["input_tokens"] = _count(usage, "input_tokens") + cached
+        if type(usage.get("cache_creation")) is dict:
+            changed["cache_creation"] = dict.fromkeys(usage["cache_creation"], 0)
+    steps = usage.get("iterations")
+    if type(steps) is list:
+        folded = [step | uncached(step) if type(step) is dict else step for step in steps]
+        if folded != steps:
+            changed["iterations"] = folded
+    return changed
 
 
 def thinking_tokens(usage: Json) -> int | None:
