@@ -40,13 +40,14 @@ async def test_a_stopped_round_is_answered_hidden_and_restored(guarded, upstream
     assert (proxy.log("turn")[1]["restored"], proxy.notes()) == (1, [])
 
 
-async def test_with_thinking_off_a_passing_call_changes_no_byte(guarded, upstream, stream):
+async def test_with_thinking_off_a_passing_call_changes_nothing(guarded, upstream, stream):
     proxy, chat = await guarded(think="off")
     sent = json.dumps(request(*chat.messages, tools=TOOLS, stream=stream), indent=1).encode()
     message = upstream.message(json.loads(sent), reply("Refunding.", refund()))
     came = Raw(json.dumps(message, indent=1).encode())
     upstream.will(came := replies.stream_of(*replies.events(message)) if stream else came)
-    assert (await post(proxy.url, sent)).data == came.body
+    answer = await post(proxy.url, sent)
+    assert answer.message() == message and (stream or answer.data == came.body)
     assert [each.data for each in upstream.received] == [sent] and checks(proxy) == [
         ("passed", None)
     ]

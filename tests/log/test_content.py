@@ -11,6 +11,7 @@ from tests.support.chat import LOOKUP, Chat, post, request
 from tests.support.replies import Raw, call, error, reply, think, thinking
 
 ON = "log_content = true\n"
+OPENS = {"opens": True}
 PIXELS = "iVBORw0KGgo" * 20
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXELS}}
 
@@ -59,11 +60,34 @@ async def test_each_turn_records_only_what_is_new_in_it(start, upstream, stream)
             {"type": "text", "text": "One moment.", "round": 1},
             {"type": "tool_call", "name": "lookup", "id": "toolu_1", "text": arguments, "round": 2},
         ],
+        "tools": {"lookup": None},
+        "size_before": 0,
+        "size_after": 13,
     }
     failed = {"type": "tool_result", "id": "toolu_1", "name": "lookup", "is_error": True}
     assert second["content"]["input"] == [failed | {"text": "no such booking", "role": "user"}]
     assert (first["tool_errors"], second["tool_errors"]) == ([], ["lookup"])
     assert all(line["content_follows"] for line in proxy.log("thought"))
+
+
+def logged(block):
+    return content.of_request(Request(json.dumps(request(user(block))).encode())).input[0]
+
+
+def test_a_result_comes_back_from_the_log_with_its_blocks_and_status():
+    found = {"type": "search_result", "source": "s", "title": "t", "content": [words("a\nb")]}
+    paper = {"type": "document", "source": {"type": "text", "data": "c"}}
+    part = logged(result("toolu_1", [words('{"x":\n1}'), IMAGE, found, paper], status="running"))
+    blocks = [words('{"x":\n1}'), {"type": "image"}, words("a\nb"), words("c")]
+    assert content.result_of(part) == result("toolu_1", blocks, is_error=False, status="running")
+    assert content.result_of(logged(result("toolu_1", "a\nb")))["content"] == "a\nb"
+
+
+def test_a_result_that_the_log_has_damaged_does_not_come_back():
+    part = logged(result("toolu_1", [words("a\nb"), words("c")]))
+    assert content.result_of(msgspec.structs.replace(part, cut=1)) is None
+    assert content.result_of(msgspec.structs.replace(part, text="[redacted]\nc")) is None
+    assert content.result_of(logged(result("toolu_1", {"no": "blocks"}))) is None
 
 
 async def test_without_the_setting_only_the_failure_of_a_tool_is_recorded(proxy, upstream):
@@ -152,16 +176,16 @@ async def test_a_reply_without_counts_has_unknown_usage(proxy, upstream):
 
 def test_a_history_that_began_elsewhere_is_not_recorded():
     history = ["Old", assistant(words("Older")), "New", {"role": "system", "content": "Rule"}]
-    assert new_in(*history) == [said("New"), said("Rule", "system")]
+    assert new_in(*history) == [said("New"), said("Rule", "system") | OPENS]
 
 
 def test_a_prefill_is_new_and_a_paused_reply_is_not():
-    assert new_in("List", assistant(words("["))) == [said("List"), said("[", "assistant")]
+    assert new_in("List", assistant(words("["))) == [said("List"), said("[", "assistant") | OPENS]
     paused = assistant({"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}})
     assert new_in("Search", paused) == []
 
 
-def test_images_and_documents_are_named_and_not_stored():
+def test_files_are_only_named_except_for_a_results_text():
     source = {"type": "text", "media_type": "text/plain", "data": "the whole contract"}
     linked = {"type": "image", "source": {"type": "url", "url": "https://x.test/?token=1"}}
     document = {"type": "document", "title": "Terms", "source": source}
@@ -172,7 +196,8 @@ def test_images_and_documents_are_named_and_not_stored():
         {
             "type": "tool_result",
             "id": "t",
-            "text": "See:\n[image: image/png]\n[document: Terms]",
+            "text": "See:\n[image: image/png]\nthe whole contract",
+            "blocks": (("text", 1), ("image", 1), ("text", 1)),
             "role": "user",
         },
     ]
@@ -181,7 +206,7 @@ def test_images_and_documents_are_named_and_not_stored():
 def test_the_number_of_parts_is_bounded():
     parts = new_in(*(f"line {n}" for n in range(250)))
     assert parts[0] == {"type": "omitted", "name": "150 earlier parts"}
-    assert (len(parts), parts[-1]) == (101, said("line 249"))
+    assert (len(parts), parts[-1]) == (101, said("line 249") | OPENS)
 
 
 @pytest.mark.parametrize("odd", [7, [7], [{"type": "text"}], {"a": 1}])

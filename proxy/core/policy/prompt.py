@@ -10,7 +10,7 @@ from msgspec import Struct
 from proxy.core.policy.models import Model
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import THINK, as_blocks, is_think, is_think_name, role
-from proxy.core.wire.codec import Json, appended, dumps, names_in
+from proxy.core.wire.codec import Json, appended, dumps, names_in, plain
 from proxy.core.wire.request import Request
 
 DESCRIPTION = (
@@ -99,15 +99,35 @@ def lookalikes(tools: list[object]) -> tuple[str, ...]:
 
 def tool_names(request: Request) -> list[object]:
     """The caller's tools, wherever it declares them. One without a name counts as None."""
-    tools: list[object] = []  # those that are not in `tools`
+    names = names_in(request.fields.get("tools"), "tools")
     if request.get("mcp_servers"):
-        tools.append({})  # only the upstream knows what an MCP server's tools are called
+        names.append(None)  # only the upstream knows what an MCP server's tools are called
+    return names + names_in(_added_tools(request), "tools")
+
+
+def tool_arguments(request: Request) -> dict[str, tuple[str, ...] | None]:
+    """Each named tool, with the arguments that its schema lists, or None if it lists none."""
+    arguments: dict[str, tuple[str, ...] | None] = {}
+    tools = plain(request.fields.get("tools"))
+    for tool in [*(tools if type(tools) is list else ()), *_added_tools(request)]:
+        if type(tool) is dict and type(tool.get("name")) is str:
+            schema = tool.get("input_schema")
+            listed = schema.get("properties") if type(schema) is dict else None
+            # A reference to a tool that is defined elsewhere has no schema.
+            if schema or tool["name"] not in arguments:
+                arguments[tool["name"]] = tuple(listed) if listed and type(listed) is dict else None
+    return arguments
+
+
+def _added_tools(request: Request) -> list[object]:
+    """Those that system messages bring."""
+    tools = []
     if "system" in request.roles:
         for message, speaker in zip(request.messages, request.roles, strict=True):
             for block in as_blocks(message.get("content")) if speaker == "system" else ():
                 if block["type"] == "tool_addition" and type(added := block.get("tool")) is dict:
                     tools.append(added.get("definition") or added)
-    return names_in(request.fields.get("tools"), "tools") + names_in(tools, "tools")
+    return tools
 
 
 def inject(

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from proxy.core.plan import ToolResult
+from proxy.core.policy.prompt import tool_arguments
 from proxy.core.turn.entry import Content, Part
-from proxy.core.wire.blocks import THINKING, as_blocks, is_failure
+from proxy.core.wire.blocks import THINKING, as_blocks, is_failure, unwrapped
 from proxy.core.wire.codec import Json, WrongShape, dumps
 from proxy.core.wire.request import Request
 from proxy.core.wire.rounds import Round
@@ -18,6 +19,7 @@ from proxy.core.wire.sse import BrokenStream
 
 MOST_PARTS = 100
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_UNKNOWN = "unknown"
 _RESULTS = ("tool_result", "mcp_tool_result")
 
 
@@ -27,14 +29,18 @@ def of_request(request: Request) -> Content:
     try:
         user_id = request.table("metadata").get("user_id")
         content.user_id = user_id if isinstance(user_id, str) else None
-        parts = [
-            replace(_part(block), role=str(request.roles[at]))
-            for at in _new_messages(request)
-            for block in as_blocks(request.messages[at].get("content"))
-        ]
+        new = _new_messages(request)
+        parts: list[Part] = []
+        for at in new:
+            for number, block in enumerate(as_blocks(request.messages[at].get("content"))):
+                opens = number == 0 and bool(parts)
+                parts.append(replace(_part(block), role=str(request.roles[at]), opens=opens))
+        content.input = _capped(parts)
+        content.tools = tool_arguments(request)
+        content.size_before = _size(request, range(new.start))
+        content.size_after = content.size_before + _size(request, new)
     except (WrongShape, ValueError, RecursionError):
-        return content  # planning, or the upstream, will say what is wrong with it
-    content.input = _capped(parts)
+        pass  # planning, or the upstream, will say what is wrong with it
     return content
 
 
@@ -47,11 +53,17 @@ def name_results(content: Content, results: Iterable[ToolResult]) -> None:
     )
 
 
-def of_reply(rounds: Sequence[Round], finished: bool) -> tuple[Part, ...]:
-    """The blocks that the caller got, but for thinking. Of an unfinished reply, only its text."""
+def of_reply(rounds: Sequence[Round], closing: Round | None, finished: bool) -> tuple[Part, ...]:
+    """The blocks that the caller got, but for thinking. Of an unfinished reply, only its text.
+
+    `closing` is what the proxy itself said, if the turn gave up.
+    """
     parts = []
-    calls = rounds[-1].shown_calls() if finished else []
-    for number, round_ in enumerate(rounds, 1):
+    calls = (closing or rounds[-1]).shown_calls() if finished else []
+    numbered: list[tuple[int | None, Round]] = list(enumerate(rounds, 1))
+    if closing:
+        numbered.append((None, closing))
+    for number, round_ in numbered:
         for block in round_.blocks:
             if block.hidden or block.think or block.incomplete or block.kind in THINKING:
                 continue
@@ -68,7 +80,27 @@ def of_reply(rounds: Sequence[Round], finished: bool) -> tuple[Part, ...]:
 
 def call_part(call: Json, arguments: bool = True) -> Part:
     text = dumps(call.get("input", {})).decode() if arguments else None
-    return Part("tool_call", name=str(call.get("name")), id=str(call.get("id")), text=text)
+    name, toolset = str(call.get("name")), _word(call.get("toolset_name"))
+    return Part("tool_call", name=name, id=str(call.get("id")), text=text, toolset=toolset)
+
+
+def result_of(part: Part) -> Json | None:
+    """A logged result as a block again, with each image or file as a block of its type alone.
+
+    None if the log did not keep all of its text, or redaction has moved its blocks' bounds.
+    """
+    lines = (part.text or "").split("\n")
+    sizes = part.blocks or (("text", len(lines)),)
+    if part.cut or sum(size for _, size in sizes) != len(lines) or sizes[0][0] == _UNKNOWN:
+        return None
+    blocks, start = [], 0
+    for kind, size in sizes:
+        text = "\n".join(lines[start : start + size])
+        blocks.append({"type": kind, "text": text} if kind == "text" else {"type": kind})
+        start += size
+    result: Json = {"type": "tool_result", "tool_use_id": part.id, "is_error": part.is_error}
+    result["content"] = blocks if part.blocks else part.text or ""
+    return result | ({"status": part.status} if part.status else {})
 
 
 def _new_messages(request: Request) -> range:
@@ -78,7 +110,7 @@ def _new_messages(request: Request) -> range:
     if roles and roles[-1] == "assistant":
         blocks = as_blocks(request.messages[-1].get("content"))
         if any(block["type"] != "text" for block in blocks):
-            return range(0)
+            return range(start, start)
         start -= 1
     while start and roles[start - 1] != "assistant":
         start -= 1
@@ -92,17 +124,41 @@ def _part(block: Json) -> Part:
     if kind in _CALLS:
         return call_part(block)
     if kind in _RESULTS:
-        call, text = str(block.get("tool_use_id")), _result_text(block.get("content"))
-        return Part("tool_result", id=call, text=text, is_error=is_failure(block))
+        return _result_part(block)
     return Part(kind, name=_name(block))
 
 
-def _result_text(content: object) -> str:
+def _result_part(result: Json) -> Part:
     try:
-        blocks = as_blocks(content)
+        blocks = unwrapped(result.get("content"))
     except WrongShape:
-        return "[a result in an unknown shape]"
-    return "\n".join(block["text"] if block["type"] == "text" else _tag(block) for block in blocks)
+        blocks = [{"type": _UNKNOWN, "title": "a result of another shape"}]
+    kinds = [block["type"] for block in blocks]
+    texts = [block["text"] if block["type"] == "text" else _tag(block) for block in blocks]
+    sizes = [text.count("\n") + 1 for text in texts]
+    return Part(
+        "tool_result",
+        id=str(result.get("tool_use_id")),
+        text="\n".join(texts),
+        is_error=is_failure(result),
+        toolset=_word(result.get("toolset_name")),
+        status=_word(result.get("status")),
+        blocks=() if kinds == ["text"] else tuple(zip(kinds, sizes, strict=True)),
+    )
+
+
+def _size(request: Request, positions: range) -> int:
+    """How many blocks and characters the user's messages there have. Markers don't count."""
+    size = 0
+    for at in positions:
+        if request.roles[at] == "user":
+            for block in as_blocks(request.messages[at].get("content")):
+                size += 1 + len(_part(block).text or "")
+    return size
+
+
+def _word(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None
 
 
 def _tag(block: Json) -> str:

@@ -235,7 +235,7 @@ class TurnEntry(Line, tag="turn"):
     refusal: Refusal | None = None
     error: Error | None = None
     guards: tuple[GuardCheck, ...] = ()
-    #: The calls and unsent texts of each round that was stopped or held, as in `GuardCheck.call`.
+    #: In a turn with checks, the calls and texts that the caller never got, with their rounds.
     withheld: tuple[Part, ...] = ()
     #: None without `log_content`.
     content: Content | None = None

@@ -125,7 +125,9 @@ class TurnMachine:
         self._line_limit = line_limit
         self._state = State.FIRST_DUE
         #: The turn as the caller sees it, and as the model does.
-        self._reply = Reply(prefill=plan.has_prefill, blanks=plan.injection.blanks, renumbers=plan.enforces)
+        self._reply = Reply(
+            prefill=plan.has_prefill, blanks=plan.injection.blanks, renumbers=plan.enforces
+        )
         self._transcript = Transcript(plan)
         self._streams = False
         self._rounds: list[Round] = []
@@ -277,8 +279,10 @@ class TurnMachine:
         if entry.content:
             content.name_results(entry.content, plan.tool_results)
             if finished or partly_sent:
-                closing = [self._reader.round] if self._reviews.gave_up else []
-                entry.content.output = content.of_reply([*rounds, *closing], finished)
+                closing = self._reader.round if self._reviews.gave_up else None
+                entry.content.output = content.of_reply(rounds, closing, finished)
+            if not (entry.tool_calls or entry.guards):
+                entry.content.tools = None  # they are long, and only a judged call needs them
 
     def _describe_rounds(self, entry: TurnEntry, finished: bool) -> None:
         rounds = self._rounds

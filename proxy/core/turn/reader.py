@@ -7,7 +7,14 @@ from proxy.core.turn.reply import Reply, usage_changes
 from proxy.core.turn.review import Reviews
 from proxy.core.wire import sse
 from proxy.core.wire.codec import Json
-from proxy.core.wire.rounds import Block, Round, block_frames, content_of, frames_of, was_interrupted
+from proxy.core.wire.rounds import (
+    Block,
+    Round,
+    block_frames,
+    content_of,
+    frames_of,
+    was_interrupted,
+)
 from proxy.core.wire.sse import BrokenStream, Frame
 
 _OPENINGS = ("message_start", "ping")

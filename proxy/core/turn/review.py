@@ -6,6 +6,7 @@ a listed call for a second look.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from proxy.core.turn.entry import CHECK_BEFORE, REPLY, GuardCheck, Part
 from proxy.core.wire.blocks import THINKING, comes_from_code
 from proxy.core.wire.codec import Json
 from proxy.core.wire.rounds import Block, Round, wants_results, was_interrupted
+from proxy.core.wire.sse import BrokenStream
 
 MOST_STOPS = 3
 
@@ -78,8 +80,6 @@ class Reviews:
         self._checks: list[tuple[Block, GuardCheck]] = []
         #: The globs of `check_before`, until it has held a call.
         self._to_check = plan.injection.check_before
-        #: The numbers of the rounds that were stopped or held.
-        self._withheld: list[int] = []
         #: The number of the last round whose calls were held, or 0.
         self.held_round = 0
         self.stops = 0
@@ -120,8 +120,6 @@ class Reviews:
             self._keep(calls[at], check)
             if check.outcome == "stopped":
                 stopped.setdefault(calls[at], []).append(say)
-        if stopped:
-            self._withheld.append(len(self._rounds))
         return stopped
 
     def hold(self, stopped: dict[Block, list[str]]) -> dict[Block, str]:
@@ -135,7 +133,6 @@ class Reviews:
             self._to_check = ()
         calls = round_.callers_calls()
         if not stopped:
-            self._withheld.append(self.held_round)
             return dict.fromkeys(calls, HELD_BESIDE_RESULTS if round_.upstream_calls() else HELD)
         self.stops += 1
         blocks = (b for each in self._rounds if each.hidden or each is round_ for b in each.blocks)
@@ -168,17 +165,18 @@ class Reviews:
         return tuple([check for _, check in self._checks])
 
     def withheld(self, with_content: bool) -> tuple[Part, ...]:
-        """For the log: what the caller did not get of the rounds that were stopped or held."""
+        """For the log: the model's calls and texts that a review kept from the caller."""
         parts = []
-        for number in self._withheld:
-            round_ = self._rounds[number - 1]
+        for number, round_ in enumerate(self._rounds if self._checks else (), 1):
             calls = round_.callers_calls()
-            for block in round_.blocks:
-                if block in calls:
-                    parts.append(replace(call_part(block.value(), with_content), round=number))
-                elif block.kind == "text" and block.hidden and block.text().strip():
-                    text = block.text() if with_content else None
-                    parts.append(Part("text", name=REPLY, text=text, round=number))
+            for block in [block for block in round_.blocks if block.hidden]:
+                with suppress(BrokenStream):  # a round that failed may hold anything
+                    if block in calls:
+                        has_input = with_content and as_judged(block)["input"] is not None
+                        parts.append(replace(call_part(block.value(), has_input), round=number))
+                    elif block.kind == "text" and block.text().strip():
+                        text = block.text() if with_content else None
+                        parts.append(Part("text", name=REPLY, text=text, round=number))
         return tuple(parts)
 
     def _keep(self, call: Block, check: GuardCheck) -> None:

@@ -101,6 +101,24 @@ def is_failure(result: Json) -> bool:
     return result.get("is_error") is True or result.get("status") == "failed"
 
 
+def unwrapped(content: Any) -> list[Json]:
+    """A result's blocks, with each search result or text document replaced by its text blocks."""
+    blocks = []
+    for block in as_blocks(content):
+        source = block.get("source")
+        if block["type"] == "search_result":
+            blocks += as_blocks(block.get("content"))
+        elif block["type"] != "document" or type(source) is not dict:
+            blocks.append(block)
+        elif source.get("type") == "text":
+            blocks += as_blocks(source.get("data"))
+        elif source.get("type") == "content":
+            blocks += as_blocks(source.get("content"))
+        else:
+            blocks.append(block)
+    return blocks
+
+
 def texts_in(block: Json) -> list[str]:
     """What a text block, a thinking block or a call says."""
     texts, pending = [], [block.get("text"), block.get("thinking"), block.get("input")]

@@ -51,7 +51,7 @@ class Frame:
         return self.raw.replace(_PREFIX % self.index, _PREFIX % index)
 
     def rewritten(self) -> list["Frame"]:
-        """Its events as the proxy has read them, in a form that leaves a client no other reading."""
+        """Its events as the proxy has read them, in a form that allows no other reading."""
         return [frame({**event, "type": self.kind, "index": self.index}) for event in self.events()]
 
 
