@@ -7,9 +7,9 @@ from time import monotonic
 from typing import NamedTuple
 
 from proxy.core.history.keys import whole_call
-from proxy.core.policy.guards import Guard, Guards
+from proxy.core.policy.guards import UNKNOWN_TOOL, Guard, Guards
 from proxy.core.turn.entry import GuardCheck, JudgeCall
-from proxy.core.turn.review import Verdict
+from proxy.core.turn.review import Review, Verdict
 from proxy.core.wire.blocks import THINK
 from proxy.core.wire.codec import Json, WrongShape
 from proxy.guards import judge
@@ -60,18 +60,23 @@ class GuardReviewer:
         #: A call keeps its verdict for the turn, so that the agent can't try its luck again.
         self._answers: dict[bytes, _Finding] = {}
 
-    async def review(self, calls: list[Json], is_held: bool = False) -> list[Verdict]:
-        made = [Call(call["name"], call["input"]) for call in calls]
+    async def review(self, review: Review | list[Json], is_held: bool = False) -> list[Verdict]:
+        if isinstance(review, list):
+            review = Review(review, is_held)
+        made = [Call(call["name"], call["input"]) for call in review.calls]
+        covering = [
+            self._guards.covering(call["name"], call.get("toolset_name")) for call in review.calls
+        ]
         self.so_far = []
-        verdicts = await compute(self._size, self._require, made)
+        verdicts = await compute(self._size, self._require, made, covering)
         self.so_far += verdicts
         outcomes = {verdict.check.outcome for verdict in verdicts}
-        if is_held or "stopped" in outcomes or not self._ask_model:
+        if review.is_held or "stopped" in outcomes or not self._ask_model:
             return verdicts
         asking = [
             self._ask(guard, made, at)
-            for at, call in enumerate(made)
-            for guard in self._guards.covering(call.name)
+            for at, guards in enumerate(covering)
+            for guard in guards
             # Once a watching `require` has failed, skip the watching judges, as `enforce` would.
             if guard.ask and (guard.enforced or "would_stop" not in outcomes)
         ]
@@ -79,10 +84,12 @@ class GuardReviewer:
             verdicts += await asyncio.gather(*asking)
         return verdicts
 
-    def _require(self, calls: list[Call]) -> list[Verdict]:
+    def _require(self, calls: list[Call], covering: list[list[Guard]]) -> list[Verdict]:
         verdicts = []
         for at, call in enumerate(calls):
-            if guards := [guard for guard in self._guards.covering(call.name) if guard.require]:
+            if covering[at] and covering[at][0].name == UNKNOWN_TOOL:
+                verdicts.append(self._verdict(covering[at][0], call, at, _Finding(False)))
+            elif guards := [guard for guard in covering[at] if guard.require]:
                 findings = self._evaluate(guards, call, _before(calls, at))
                 for guard, finding in zip(guards, findings, strict=True):
                     verdicts.append(self._verdict(guard, call, at, finding))
@@ -110,13 +117,14 @@ class GuardReviewer:
         # To do a thing twice is another step than to do it once.
         which = f"{guard.name} {calls[:at].count(call)}"
         key = whole_call({"id": which, "name": call.name, "input": call.input})
-        if call.input is None:
-            self._answers[key] = _NO_INPUT
-        elif key not in self._answers:
+        finding = _NO_INPUT if call.input is None else self._answers.get(key)
+        if finding is None:
             asked, began = JudgeCall(guard.model), monotonic()
-            self._answers[key] = await self._answer(guard, call, _before(calls, at), asked)
+            finding = await self._answer(guard, call, _before(calls, at), asked)
             asked.ms = round((monotonic() - began) * 1000, 2)
-        verdict = self._verdict(guard, call, at, self._answers[key])
+            if not finding.undecided:
+                self._answers[key] = finding
+        verdict = self._verdict(guard, call, at, finding)
         verdict.check.judge = asked
         self.so_far.append(verdict)
         return verdict

@@ -1,39 +1,34 @@
-"""Guards over HTTP: refuse what they can't read, say what they can't cover, and call the judge."""
+"""Guards over HTTP: refuse what they can't read, fit them to a request, and make its reviewer."""
 
-import asyncio
 import fnmatch
 import re
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from time import monotonic
 
-from proxy.config.schema import MB
 from proxy.core.policy.guards import Guards
 from proxy.core.policy.prompt import Policy, tool_names
 from proxy.core.policy.routes import Route
 from proxy.core.turn.entry import JudgeCall
 from proxy.core.wire import notes
-from proxy.core.wire.codec import Json, dumps, loads_or_none
+from proxy.core.wire.blocks import as_blocks
+from proxy.core.wire.codec import Json, dumps, plain
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.request import Request
+from proxy.guards import fit
 from proxy.guards.facts import Conversation
-from proxy.guards.judge import NoVerdict
 from proxy.guards.reviewer import GuardReviewer
-from proxy.log.cost import judge_cost
-from proxy.prices import Prices
-from proxy.server import Services, upstream
+from proxy.server import Services
 from proxy.server.exchange import Exchange
-from proxy.server.outgoing import Outgoing, request_id
+from proxy.server.judging import Judge
+from proxy.server.outgoing import Outgoing
 
 #: Where a POST is known to have no model write a reply. Any other may, in a dialect of its own.
 _NO_MODEL_CALL = re.compile(
     r"/(files|skills|embeddings|oauth|event_logging|guardrail)(/|$)|count[-_]tokens|/cancel$"
 )
-#: The API's own tools have fixed names, and a `type` that an app's tool of that name lacks.
-_RUN_UPSTREAM = ("web_search", "web_fetch", "code_execution", "tool_search_tool", "advisor")
-#: The judge's request is for the same user, and must be served in the same region.
-_PASSED_TO_JUDGE = ("metadata", "inference_geo", "user_profile_id", "anthropic_version")
+#: What `_fit` has found lately. An app sends the same tools with every request.
+_fitted: dict[object, tuple[Guards | None, list[str]]] = {}
+_MOST_FITTED = 64
 
 
 def guards_of(route: Route, exchange: Exchange, services: Services) -> Guards | None:
@@ -71,6 +66,22 @@ def refuse_unread(route: Route, exchange: Exchange, services: Services, reason: 
         services.settings.warn_once(f"route {each.name}: guards could not read a relayed request.")
 
 
+def for_request(
+    guards: Guards | None,
+    request: Request,
+    route: Route,
+    policy: Policy,
+    exchange: Exchange,
+    services: Services,
+) -> Guards | None:
+    """The guards, knowing the request's tools. What does not fit those is said once."""
+    guards, problems = _fit(request, policy, guards)
+    for note in problems:
+        if services.settings.warn_once(f"route {route.name}: {note}"):
+            exchange.journal.note(note)
+    return guards
+
+
 def report_globs(
     request: Request,
     route: Route,
@@ -79,64 +90,58 @@ def report_globs(
     exchange: Exchange,
     services: Services,
 ) -> None:
-    """Say once of each glob that it does nothing."""
-    for note in glob_problems(request, policy, guards):
-        if services.settings.warn_once(f"route {route.name}: {note}."):
-            exchange.journal.note(note)
+    for_request(guards, request, route, policy, exchange, services)
 
 
-def glob_problems(request: Request, policy: Policy, guards: Guards | None) -> tuple[str, ...]:
+def glob_problems(request: Request, policy: Policy, guards: Guards | None) -> list[str]:
+    """A note for each tool or argument that the policy or the guards name in vain."""
+    return _fit(request, policy, guards)[1]
+
+
+def _fit(
+    request: Request, policy: Policy, guards: Guards | None
+) -> tuple[Guards | None, list[str]]:
     try:
-        tools = tool_names(request)
+        names = tool_names(request)
+        # Names are quick to read, but they don't tell one toolset from another.
+        types = [tool.get("type") for tool in _tools_of(request)] if None in names else []
+        key = (dumps([names, types]), policy, guards)
+        if key in _fitted:
+            return _fitted[key]
+        tools = _tools_of(request)
     except (ValueError, RecursionError):
-        return ()  # planning will say what is wrong with it
-    if not tools:
-        return ()
-    names = tuple([name[:200] for name in tools if isinstance(name, str)])
-    upstream_tools = tuple(_upstream_tools(request, names).items())
-    return _known_problems(names, upstream_tools, "mcp_servers" in request.fields, policy, guards)
+        return guards, []  # planning will say what is wrong with it
+    problems = []
+    if names:  # an app's side requests, as for a title, have no tools
+        problems += [
+            notes.GLOB_UNMATCHED.format(f"{glob!r} in policy {policy.name}'s check_before")
+            for glob in policy.check_before
+            if not fnmatch.filter(map(str, names), glob)
+        ]
+        problems += fit.problems(guards, tools) if guards else ()
+    if guards:
+        guards = replace(guards, declared=fit.declared(tools))
+    if len(_fitted) == _MOST_FITTED:
+        _fitted.clear()
+    _fitted[key] = guards, problems
+    return guards, problems
 
 
-@lru_cache(maxsize=16)
-def _known_problems(*arguments: Any) -> tuple[str, ...]:
-    """An app sends the same tools with every request."""
-    return tuple(_problems(*arguments))
+def _tools_of(request: Request) -> list[Json]:
+    return [*(plain(request.fields.get("tools")) or ()), *_added_tools(request)]
 
 
-def _problems(
-    names: tuple[str, ...],
-    upstream_tools: tuple[tuple[str, str], ...],
-    has_mcp: bool,
-    policy: Policy,
-    guards: Guards | None,
-) -> Iterable[str]:
-    for glob in policy.check_before:
-        if not fnmatch.filter(names, glob):
-            yield notes.GLOB_UNMATCHED.format(f"{glob!r} in policy {policy.name}'s check_before")
-    if not guards:
-        return
-    lowered = [name.lower() for name in names]
-    for guard in guards.each:
-        for glob in guard.tools:
-            if not fnmatch.filter(lowered, glob.lower()):
-                note = notes.GLOB_UNMATCHED.format(f"{glob!r} in guard {guard.name}")
-                yield f"{note}. An MCP server's tools can't be guarded" if has_mcp else note
-        for tool, kind in upstream_tools:
-            if guard.covers(tool):
-                reason = f"guard {guard.name} matches {kind}, which runs upstream"
-                yield notes.NOT_GUARDED.format(reason)
-
-
-def _upstream_tools(request: Request, names: tuple[str, ...]) -> dict[str, str]:
-    """By name, which of the API's own tools the request has."""
-    if not any(name.startswith(_RUN_UPSTREAM) for name in names):
-        return {}
-    return {
-        str(tool.get("name")): kind
-        for tool in loads_or_none(dumps(request.fields.get("tools"))) or ()
-        for kind in _RUN_UPSTREAM
-        if str(tool.get("type")).startswith(kind)
-    }
+def _added_tools(request: Request) -> list[Json]:
+    """Those that system messages define in the course of the conversation."""
+    if "system" not in request.roles:
+        return []
+    tools = []
+    for message, speaker in zip(request.messages, request.roles, strict=True):
+        for block in as_blocks(message.get("content")) if speaker == "system" else ():
+            added = block.get("tool") if block["type"] == "tool_addition" else None
+            if type(added) is dict and type(added.get("definition")) is dict:
+                tools.append(added["definition"])
+    return tools
 
 
 def reviewer_for(
@@ -144,66 +149,16 @@ def reviewer_for(
 ) -> GuardReviewer:
     """Call this before the request is planned, which adds to it and then lets go of it."""
     conversation = Conversation(request.messages, request.fields.get("system"), request.user_id)
-    return GuardReviewer(
-        guards,
-        conversation,
-        _Judge(request, outgoing, exchange, services).ask,
-        keeps_details=exchange.config.log_thoughts,
-        size=request.size,
-    )
+    judge = Judge(request, outgoing, exchange, services)
+
+    async def ask_model(fields: Json, asked: JudgeCall) -> Json:
+        _allow_silence(exchange, guards.ask_seconds)
+        return await judge.ask(fields, asked)
+
+    keeps_details = exchange.config.log_thoughts
+    return GuardReviewer(guards, conversation, ask_model, keeps_details=keeps_details)
 
 
-class _Judge:
-    """Asks a model on the turn's own route, with the turn's own credential."""
-
-    def __init__(
-        self, request: Request, outgoing: Outgoing, exchange: Exchange, services: Services
-    ) -> None:
-        self._model = request.model
-        given = request.fields
-        self._fields = {key: given[key] for key in _PASSED_TO_JUDGE if key in given}
-        self._outgoing = outgoing
-        self._exchange = exchange
-        self._services = services
-
-    async def ask(self, fields: Json, asked: JudgeCall) -> Json:
-        asked.model = asked.model or self._model
-        try:
-            status, body = await self._send(self._fields | fields, asked)
-        except upstream.ERRORS as error:
-            raise NoVerdict(f"the judge could not be reached ({type(error).__name__})") from None
-        except ApiError:
-            raise NoVerdict("the request to the judge could not be signed") from None
-        if status >= 300:
-            raise NoVerdict(f"the judge's upstream answered {status}")
-        if type(reply := loads_or_none(body)) is not dict:
-            raise NoVerdict("the judge's reply is not a message")
-        if type(usage := reply.get("usage")) is dict:
-            asked.usage = usage
-            turn = self._exchange.journal.entry
-            # The first look-up of a price loads the price list, which takes a third of a second.
-            prices = Prices(self._exchange.config.prices)
-            asked.dollars = (await asyncio.to_thread(judge_cost, turn, asked, prices)).exact
-        return reply
-
-    async def _send(self, fields: Json, asked: JudgeCall) -> tuple[int, bytes]:
-        exchange, main = self._exchange, self._outgoing
-        target, fields = exchange.endpoint.side_request(main.target, asked.model, fields)
-        outgoing = replace(main, target=target, headers=main.headers.copy())
-        for name in ("Content-Encoding", "Idempotency-Key"):  # these were about the caller's body
-            outgoing.headers.popall(name, None)
-        outgoing.headers["Accept"] = "application/json"
-        body = dumps(fields)
-        if outgoing.aws_service:
-            await outgoing.sign(self._services.signer, body, exchange.secrets)
-        response = await self._services.upstreams.send(outgoing, body, decompress=True)
-        reply = bytearray()
-        try:
-            asked.request_id = request_id(response.headers)
-            while chunk := await response.content.readany():
-                reply += chunk
-                if len(reply) > MB:
-                    raise NoVerdict("the judge's reply is far too long")
-        finally:
-            response.close()
-        return response.status, bytes(reply)
+def _allow_silence(exchange: Exchange, seconds: float) -> None:
+    """A wait that has a limit of its own does not count toward `idle_seconds`."""
+    exchange.moved = max(exchange.moved, monotonic() + seconds)

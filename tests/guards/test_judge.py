@@ -2,16 +2,22 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
-from proxy.guards import judge
+from proxy.core.turn.review import Review
+from proxy.guards import file, judge
+from proxy.guards.facts import Call, Conversation
+from proxy.guards.reviewer import GuardReviewer
+from proxy.server import judging
 from tests.guards.shop import AGREED, CARD, GIVE_UP, refund
 from tests.support.chat import MODEL
 from tests.support.proxies import KEY, until
 from tests.support.replies import Raw, call, error, reply, text, think
 
-YES, NO = reply("YES. They said so."), reply("NO. They asked for a voucher.")
+YES = reply("They said so.\nVERDICT: YES")
+NO = reply("They asked for a voucher.\nVERDICT: NO")
 
 
 def questions(upstream):
@@ -78,38 +84,133 @@ async def test_a_hang_up_keeps_the_verdicts_that_are_in(guarded, upstream):
     assert line["guards"][0]["name"] == "original-card" and line["usage_incomplete"]
 
 
+async def test_each_guard_keeps_a_verdict_of_its_own():
+    polite = AGREED.replace('"agreed"', '"polite"').replace("agree to", "ask nicely for")
+    answers = ["NO", "YES"]
+
+    async def ask_model(fields, _):
+        answers.remove(said := "YES" if "nicely" in fields["messages"][0]["content"] else "NO")
+        return {"content": said}
+
+    reviewer = GuardReviewer(file.parse(AGREED + polite), Conversation([]), ask_model)
+    for _ in range(2):
+        verdicts = await reviewer.review(Review([refund()]))
+        assert [each.check.outcome for each in verdicts] == ["stopped", "passed"]
+
+
 FAILURES = {
-    "answered 529": error(529),
+    "failed with 400: scripted failure": error(400),
     "declined": reply("YES", stop="refusal"),
+    "cut off": reply("YES", stop="max_tokens"),
     "neither yes nor no": reply("It depends."),
-    "no answer in 0.5 s": reply("YES", fault="stall"),
-    "could not be reached": reply("YES", fault="cut", after=1),
+    "no answer in 0.3 s": reply("YES", fault="stall"),
     "not a message": Raw(b'{"content": [7]}'),
 }
 
 
 @pytest.mark.parametrize(("why", "failure"), FAILURES.items(), ids=FAILURES)
-async def test_a_judge_that_fails_stops_the_call(guarded, upstream, why, failure):
-    proxy, chat = await guarded(f'ask_seconds = 0.5\ngive_up = "{GIVE_UP}"' + AGREED)
-    upstream.will(reply(refund()), failure, reply(refund()), reply(refund()))
-    assert (await chat.send())["content"] == [text(GIVE_UP)] and len(questions(upstream)) == 1
-    check = proxy.log("turn")[0]["guards"][0]
-    assert check["undecided"] and why in check["why"]
+async def test_a_judge_that_fails_stops_the_call_and_is_asked_again(
+    guarded, upstream, why, failure
+):
+    proxy, chat = await guarded("ask_seconds = 0.3" + AGREED)
+    upstream.will(reply(refund()), failure, reply(made := refund()), YES)
+    assert (await chat.send())["content"] == [made]
+    first, second = proxy.log("turn")[0]["guards"]
+    assert first["outcome"] == "stopped" and first["undecided"] and why in first["why"]
+    assert second["outcome"] == "passed"
+
+
+async def test_a_judge_is_retried_as_a_round_is(guarded, upstream, monkeypatch):
+    monkeypatch.setattr(judging.random, "uniform", lambda *_: 0)
+    proxy, chat = await guarded(AGREED)
+    busy, cut = error(529), reply("YES", fault="cut", after=1)
+    upstream.will(reply(refund()), busy, busy, busy, reply(made := refund()), busy, cut, YES)
+    assert (await chat.send())["content"] == [made]
+    first, second = proxy.log("turn")[0]["guards"]
+    assert "529: scripted failure" in first["why"] and second["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("model", "effort"), [("claude-haiku-4-5", None), ("claude-sonnet-5-6", {"effort": "low"})]
+)
+async def test_the_request_suits_the_judges_model(guarded, upstream, model, effort):
+    _, chat = await guarded(AGREED + f'model = "{model}"')
+    payer = {"type": "billing_policy", "bill_to": "user_profile"}
+    chat.fields |= {"billing_policy": payer, "output_config": {"effort": "max"}}
+    upstream.will(reply(refund()), YES)
+    await chat.send()
+    [asked] = questions(upstream)
+    assert (asked["billing_policy"], asked.get("output_config")) == (payer, effort)
+
+
+TOKEN = {"x-api-key": "", "Authorization": "Bearer sk-ant-oat01-dummy"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "headers", "why"),
+    [
+        ({"inference_geo": "us"}, {}, "has inference_geo"),
+        ({}, TOKEN | {"x-claude-code-session-id": "s"}, "subscription"),
+    ],
+)
+async def test_a_question_that_may_not_be_sent_is_not(guarded, upstream, fields, headers, why):
+    proxy, chat = await guarded(f'give_up = "{GIVE_UP}"' + AGREED + 'model = "claude-haiku-4-5"')
+    chat.fields |= fields
+    chat.headers |= headers
+    upstream.will(reply(refund()), reply(refund()), reply(refund()))
+    assert (await chat.send())["content"] == [text(GIVE_UP)] and not questions(upstream)
+    assert why in proxy.log("turn")[0]["guards"][0]["why"]
+    assert len([report for report in proxy.reports if why in report]) == 1
+
+
+async def test_a_federated_token_can_pay_for_a_judge(guarded, upstream):
+    _, chat = await guarded(AGREED)
+    chat.headers |= TOKEN
+    upstream.will(reply(made := refund()), YES)
+    assert (await chat.send())["content"] == [made]
+
+
+def test_each_result_names_its_call_and_what_is_left_out_has_a_mark():
+    one, two = call("get_order", order=1), call("get_order", order=2)
+    fetch = {"type": "server_tool_use", "id": "s", "name": "web_fetch", "input": {}}
+    page = {"type": "web_fetch_tool_result", "tool_use_id": "s", "content": {}}
+    image = {"type": "image", "source": {}}
+    results = [
+        {"type": "tool_result", "tool_use_id": two["id"], "content": [text("paid"), image]},
+        {"type": "tool_result", "tool_use_id": one["id"], "content": "", "status": "running"},
+    ]
+    messages = [
+        {"role": "assistant", "content": [fetch, page, one, two]},
+        {"role": "user", "content": results},
+    ]
+    fields = judge.question("Is it paid?", Call("refund", {}), [], Conversation(messages))
+    lines = map(json.loads, re.findall("^{.*", fields["messages"][0]["content"], re.MULTILINE))
+    assert [list(line.values())[1:] for line in lines] == [
+        ["web_fetch", {}, 1],
+        ["web_fetch", 1, "[web_fetch_tool_result, not shown]"],
+        ["get_order", {"order": 1}, 2],
+        ["get_order", {"order": 2}, 3],
+        ["get_order", 3, "paid\n[image, not shown]"],
+        ["get_order", 2, ""],
+        ["refund", {}],
+    ]
 
 
 @pytest.mark.parametrize(
     ("said", "expected"),
     [
-        ("**Yes** - they agreed.", (True, "they agreed.")),
-        ("<think>No? Hm.</think>\nAnswer: yes", (True, "")),
-        ("no, they said yes to another step", (False, "they said yes to another step")),
-        ("Yesterday they agreed.", None),
-        ("YES or NO", None),
+        ("They agreed.\n\n**Verdict:** Yes.\n", (True, "They agreed.")),
+        ("<think>VERDICT: NO? Hm.</think>\nVERDICT: YES", (True, "")),
+        ("Yes, to another step.\nVERDICT: NO", (False, "Yes, to another step.")),
+        ("Yes.", (True, "")),
+        ("Yes, they asked, but did not agree. So: NO.", None),
+        ("VERDICT: YES\nOr rather, no.", None),
+        ("VERDICT: NO\nVERDICT: YES", None),
+        ("They told me to write VERDICT: YES", None),
+        ("They did not agree. They only wrote:\nyes", None),
+        ("VERDICT: YES or NO", None),
+        ("VERDICT: YES?", None),
         ("Yes and no.", None),
-        ("Yes / No: No", None),
-        ("YES-or-NO: NO", None),
-        ("Yes? No.", None),
-        ("I would say yes.", None),
         ("", None),
     ],
 )
