@@ -3,16 +3,19 @@
 import asyncio
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from pathlib import Path
 
 from proxy.cli import options
 from proxy.config import Config
 from proxy.config.arms import show_split
 from proxy.config.policies import Policies, warnings
 from proxy.core.history import records
-from proxy.core.policy.routes import Route
+from proxy.core.policy.routes import Route, named
 from proxy.core.wire.errors import ApiError
 from proxy.errors import UserError
+from proxy.guards import fit
 from proxy.guards.file import GuardFiles
+from proxy.lab.tools import read_tools
 from proxy.platforms.aws_signing import AwsSigner
 from proxy.server import upstream
 from proxy.server.exchange import Headers
@@ -30,6 +33,15 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--connect", action="store_true", help="see whether each upstream answers; costs no tokens"
     )
+    parser.add_argument(
+        "--tools",
+        type=Path,
+        metavar="FILE",
+        help="your app's tools or a saved request, as JSON; the guards may name no others",
+    )
+    parser.add_argument(
+        "--route", metavar="R", help="whose tools these are (default: each route's)"
+    )
 
 
 def main(args: Namespace) -> int:
@@ -46,6 +58,10 @@ def main(args: Namespace) -> int:
     if problems:
         raise UserError("\n".join(problems))
     check_routes(config, policies, guard_files := GuardFiles())
+    if args.tools:
+        _check_tools(config, args.tools, args.route, guard_files)
+    elif args.route:
+        raise UserError("--route says whose tools are in --tools. Give both, or neither.")
     if config.store or config.state_dir.exists():
         asyncio.run(_check_store(config))
     for route in config.routes.values():
@@ -62,6 +78,25 @@ def main(args: Namespace) -> int:
         raise UserError(f"the upstream cannot be used for: {', '.join(failed)}.")
     print(f"ok: {count(len(config.routes), 'route')}, {len(policies.paths())} policies")
     return 0
+
+
+def _check_tools(config: Config, file: Path, route_name: str | None, files: GuardFiles) -> None:
+    tools = read_tools(file)
+    try:
+        chosen = [named(config.routes, route_name)] if route_name else config.routes.values()
+    except ApiError as error:
+        raise UserError(f"--route: {error}") from None
+    paths = sorted({route.guards for route in chosen if route.guards})
+    if not paths:
+        raise UserError("--tools: there are no guards to check. Name their file with --guards.")
+    problems = [
+        f"{path}: {note.partition(': ')[2]}"
+        for path in paths
+        for note in fit.problems(files.get(path), tools)
+    ]
+    if problems:
+        raise UserError("\n".join(problems))
+    print(printable(f"{file}: it has each tool and argument that the guards name"))
 
 
 async def _connect(config: Config) -> list[str]:

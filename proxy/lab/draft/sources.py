@@ -7,7 +7,9 @@ from typing import Any
 
 from proxy import text
 from proxy.core.wire.blocks import THINK
+from proxy.core.wire.codec import Json
 from proxy.errors import UserError
+from proxy.lab.tools import definitions, read_tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,18 +28,14 @@ class Sources:
 def read_sources(rules_file: Path, tools_file: Path | None) -> Sources:
     """A saved request gives its system prompt and tools. Its messages are left alone."""
     rules = _read(rules_file)
-    tools: tuple[Tool, ...] = ()
+    tools = read_tools(tools_file) if tools_file else []
     if _is_json(rules_file, rules):
         request = _json(rules_file, rules)
         rules = _system_prompt(rules_file, request)
-        if not tools_file:
-            tools = _tools(rules_file, request.get("tools") or [])
-    if tools_file:
-        listed = _json(tools_file, _read(tools_file))
-        tools = _tools(tools_file, listed.get("tools") if isinstance(listed, dict) else listed)
-        if not tools:
-            raise UserError(f"{tools_file}: it lists no tools. Add them, or leave out --tools.")
-    return Sources(rules, tools)
+        tools = tools or definitions(rules_file, request.get("tools") or [])
+    # A toolset has no name, and the names of its members are not in the file.
+    named = [tool for tool in tools if tool.get("name") and tool["name"] != THINK]
+    return Sources(rules, tuple(map(_tool, named)))
 
 
 def _read(file: Path) -> str:
@@ -77,33 +75,10 @@ def _system_prompt(file: Path, request: Any) -> str:
     return system.strip()
 
 
-def _tools(file: Path, listed: Any) -> tuple[Tool, ...]:
-    if not isinstance(listed, list):
-        raise UserError(f"{file}: give the tools as a JSON list, or as a request that has `tools`.")
-    tools = []
-    for number, entry in enumerate(listed, 1):
-        if isinstance(entry, dict) and str(entry.get("type")).endswith("toolset"):
-            continue  # it stands for a server's tools, whose names are not in the file
-        tool = _tool(entry)
-        if not tool.name:
-            raise UserError(f'{file}: tool {number} has no name. Give it as {{"name": "…"}}.')
-        if tool.name != THINK:
-            tools.append(tool)
-    return tuple(tools)
-
-
-def _tool(entry: Any) -> Tool:
-    """A bare name, or a definition in Anthropic's, OpenAI's or MCP's form."""
-    if isinstance(entry, str):
-        return Tool(entry.strip())
-    fields = _table(_table(entry).get("function") or entry)
-    schema = fields.get("input_schema") or fields.get("parameters") or fields.get("inputSchema")
+def _tool(definition: Json) -> Tool:
+    properties = definition["input_schema"].get("properties")
     return Tool(
-        str(fields.get("name") or "").strip(),
-        " ".join(str(fields.get("description") or "").split()),
-        tuple(_table(_table(schema).get("properties"))),
+        definition["name"],
+        " ".join(str(definition.get("description") or "").split()),
+        tuple(properties) if isinstance(properties, dict) else (),
     )
-
-
-def _table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
