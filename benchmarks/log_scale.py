@@ -24,13 +24,13 @@ from aiohttp import ClientSession
 
 from proxy.cli.process import tune
 from proxy.log.files import LIVE, log_files
-from proxy.log.index import delete_indexes
 from proxy.server.serving import listen, url_of
 from proxy.telemetry.metrics import Metrics
 from proxy.viewer.app import running
 
 LINES = 1_000_000
 RUNS = 5
+TOKEN = "bench"
 #: Seconds: for `stats` and the overview once the log is indexed, and for a pause of the event loop.
 INDEXED_TARGET, PAUSE_TARGET = 2, 0.02
 FILE_BYTES = 128 << 20
@@ -112,7 +112,7 @@ def grow(state_dir: Path, turns: range) -> None:
                     "link": link(n),
                     "route": f"r{conversation(n) % 3}",
                     "policy": "airline",
-                    "model": "claude-sonnet-4-5",
+                    "model": "claude-sonnet-4-6",
                 }
                 lines = (
                     {"event": "thought"} | common | thought,
@@ -213,8 +213,11 @@ class Viewer:
 @asynccontextmanager
 async def restarted(state_dir: Path) -> AsyncIterator[Viewer]:
     """A new admin listener, whose child process has yet to start."""
-    listener = listen("127.0.0.1", 0)
-    async with running(listener, state_dir, Metrics()), ClientSession() as client:
+    listener, headers = listen("127.0.0.1", 0), {"Authorization": f"Bearer {TOKEN}"}
+    async with (
+        running(listener, state_dir, Metrics(), TOKEN),
+        ClientSession(headers=headers) as client,
+    ):
         yield Viewer(client, url_of(listener))
 
 
@@ -222,7 +225,8 @@ async def viewer(state_dir: Path) -> bool:
     """Whether the targets are met."""
     tune()  # as `serve` does
     timer = Timer()
-    delete_indexes(state_dir)
+    for index in state_dir.glob("index-*"):
+        index.unlink()
     async with restarted(state_dir) as page:
         await timer.time("first page of data, with no index", page.first_page)
         await timer.time("overview, while the index is built", page.overview)
@@ -239,9 +243,9 @@ async def viewer(state_dir: Path) -> bool:
             "a filter that finds nothing", partial(page.get, "conversations", trouble="any")
         )
         if chromium := shutil.which("chromium"):
-            times = await drawn(chromium, f"{page.url}/", ".thought")
+            times = await drawn(chromium, f"{page.url}/?token={TOKEN}", ".thought")
             report("viewer, first page drawn in Chromium", times)
-            times = await drawn(chromium, f"{page.url}/#view=overview", "#charts svg")
+            times = await drawn(chromium, f"{page.url}/?token={TOKEN}#view=overview", "#charts svg")
             report("viewer, overview drawn in Chromium", times)
     return first < 0.5 and overview < INDEXED_TARGET and timer.longest_pause < PAUSE_TARGET
 

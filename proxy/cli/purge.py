@@ -11,9 +11,10 @@ from collections.abc import Awaitable, Callable
 from proxy.cli import options, process
 from proxy.config import Config
 from proxy.config.schema import SQLITE
-from proxy.engine import aliases
+from proxy.engine import aliases, purges
 from proxy.errors import UserError
-from proxy.log.purge import Selection, purge, visit
+from proxy.log.erase import Take, erase, visit
+from proxy.log.purge import Selection
 from proxy.log.query import parse_moment
 from proxy.store import StoreError, open_store
 from proxy.store.interface import Backend, TracesRemain
@@ -52,9 +53,14 @@ def main(args: Namespace) -> int:
         store_error = _with_store(config, lambda store: store.visit(selection.survey_record))
         _check_one_owner(selection)
 
+    if not args.dry_run and config.state_dir.is_dir():
+        purges.announce(config.state_dir, selection.of_running_turns())
     did = "Would delete" if args.dry_run else "Deleted"
-    lines = (visit if args.dry_run else purge)(config.state_dir, selection.takes_line)
-    print(f"{did} {count(lines, 'line')} from the log.", flush=True)
+    taken = (visit if args.dry_run else erase)(config.state_dir, selection.takes_line)
+    print(f"{did} {count(taken[Take.LINE], 'line')} from the log.", flush=True)
+    if taken[Take.REASON]:
+        outcomes = count(taken[Take.REASON], "outcome")
+        print(f"{did} the reason of {outcomes} that could be anyone's.", flush=True)
     takes = selection.takes_record
     store_error = store_error or _with_store(
         config, lambda store: store.visit(takes) if args.dry_run else store.purge(takes)
@@ -89,24 +95,15 @@ def _check_one_owner(selection: Selection) -> None:
 
 
 def _say_what_is_left(selection: Selection) -> None:
-    if names := sorted(selection.related):
-        # They may be other people's, or this person's own after an edit. Only the operator knows.
-        process.say(
-            f"kept {some_of(names)}, with the same opening. "
-            "Some of this conversation's turns may be there."
-        )
     if selection.owners and "" not in selection.owners:
         for what, owners in selection.owners_found.items():
             if "" in owners:
                 process.say(f"kept what has no owner in {what}. To delete it, add --no-owner.")
-    if selection.users:
+    if selection.partly_kept:
         process.say(
-            "--user can't reach what has no digest of the user: older lines and records, requests "
-            "without metadata.user_id, and those relayed unread with thinking off. "
-            "Use --conversation or --older-than for these."
+            "kept the turns that had no metadata.user_id in this user's conversations: "
+            f"{some_of(sorted(selection.partly_kept))}. To delete them, use --conversation."
         )
-    if names := sorted(selection.partly_kept):
-        process.say(f"kept such lines or records in this user's conversations: {some_of(names)}.")
 
 
 def _with_store(config: Config, work: Callable[[Backend], Awaitable[object]]) -> StoreError | None:

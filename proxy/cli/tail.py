@@ -14,7 +14,7 @@ from proxy.core.turn.entry import TurnEntry
 from proxy.engine import aliases
 from proxy.errors import UserError
 from proxy.log.pick import Group, Picker
-from proxy.log.query import BRANCH, Query, parse_moment
+from proxy.log.query import Query, parse_span
 from proxy.log.read import Log, follow
 from proxy.log.render import Renderer, json_line
 from proxy.text import one_line, some_of
@@ -82,8 +82,6 @@ def main(args: Namespace) -> int:
         elif start is None and count:
             matching = " that match" if query != Query() or args.grep else ""
             _say(f"No {'turns' if whole else 'thoughts'}{matching} in {state_dir}.")
-        elif whole and (branch := BRANCH.fullmatch(args.transcript)):
-            _say(f"What came before turn {branch[2]} is shared, and logged under {branch[1]}.")
         start = start or end
         for chunk in follow(log, start, wait) if args.follow else log.forwards(start):
             show(picker.pick(chunk))
@@ -98,10 +96,7 @@ def main(args: Namespace) -> int:
 
 
 def _query(args: Namespace) -> Query:
-    since = None if args.since is None else parse_moment(args.since)
-    until = None if args.until is None else parse_moment(args.until)
-    if since and until and until <= since:
-        raise UserError(f"--until {args.until} is not after --since {args.since}.")
+    since, until = parse_span(args.since, args.until)
     if until and args.follow:
         raise UserError("-f keeps going, so it cannot be used with --until.")
     conversation = args.conversation if args.transcript is None else args.transcript

@@ -1,5 +1,7 @@
 """Where the log's files are, and the version of their format."""
 
+import os
+import time
 from pathlib import Path
 
 LIVE = "thoughts.jsonl"
@@ -30,3 +32,10 @@ def last_purge(state_dir: Path) -> str:
         return str((state_dir / PURGE_STAMP).stat().st_mtime_ns)
     except OSError:
         return ""
+
+
+def stamp_purge(state_dir: Path) -> None:
+    """The time is set by hand, since the file system's own clock ticks in milliseconds."""
+    stamp, now = state_dir / PURGE_STAMP, time.time_ns()
+    stamp.touch(0o600)
+    os.utime(stamp, ns=(now, now))

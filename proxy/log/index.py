@@ -3,8 +3,8 @@
     index = Index(state_dir, config.prices)
     sums = index.ask_when_complete(lambda indexed: indexed.sums(Query(route="shop")))
 
-The log is the truth, so the index can be deleted at any time. `tables.py` says what is in it, and
-`lookup.py` what it can be asked.
+The log is the truth, so the index can be deleted at any time. It grows only when it is asked, so it
+costs a serving proxy nothing. `tables.py` says what is in it, and `lookup.py` what it can be asked.
 """
 
 import fcntl
@@ -18,21 +18,22 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
-from proxy.log import tables
-from proxy.log.files import last_purge
+from proxy.log import indexing, tables
+from proxy.log.files import last_purge, stamp_purge
 from proxy.log.lookup import IndexedLog
 from proxy.log.read import Log
 from proxy.prices import Prices
+from proxy.progress import Progress
 
 T = TypeVar("T")
 OwnPrices = Sequence[tuple[str, Mapping[str, float]]]
 
 #: Raise this when the same line would give other rows. A change of the schema needs no new number.
-VERSION = 2
+VERSION = 3
 #: How much of the log is added at a time. It takes about a tenth of a second, so others get a turn.
 SLICE_BYTES = 4 << 20
-_FILES = "index-*.sqlite*"
-_UNUSED_SECONDS = 3600
+_FILES = "index-*.sqlite"
+_UNUSED_SECONDS = 86400
 
 
 class Index:
@@ -43,8 +44,8 @@ class Index:
         self._state_dir = state_dir
         # The name says what the rows rest on. So `stats` without the proxy's config, or of another
         # release, gets an index of its own, and the two don't keep rebuilding each other's.
-        basis = repr((VERSION, tables.SCHEMA, version("genai-prices"), tuple(own_prices)))
-        self.path = state_dir / f"index-{sha256(basis.encode()).hexdigest()[:12]}.sqlite"
+        prices = _short_digest((version("genai-prices"), tuple(own_prices)))
+        self.path = state_dir / f"{_name_of_release()}{prices}.sqlite"
         #: Since the index was last complete. A rebuild that fails too is not tried again.
         self._failures = 0
         #: Stands in for the file if that can't be written, until this object is closed.
@@ -53,8 +54,14 @@ class Index:
     def ask_when_complete(self, question: Callable[[IndexedLog], T]) -> T:
         """Add all new lines, a slice at a time, and then answer."""
         answers: list[T] = []
-        while not answers:
-            answers = self.ask(lambda indexed: [question(indexed)] if indexed.is_complete else [])
+
+        def answer_if_complete(indexed: IndexedLog) -> list[T]:
+            progress.show(indexed.progress)
+            return [question(indexed)] if indexed.is_complete else []
+
+        with Progress("Indexing the log") as progress:
+            while not answers:
+                answers = self.ask(answer_if_complete)
         return answers[0]
 
     def ask(self, question: Callable[[IndexedLog], T]) -> T:
@@ -69,7 +76,7 @@ class Index:
                     except sqlite3.DatabaseError:  # damaged, another user's, or on a full disk
                         self._failures += 1
                         with suppress(OSError):
-                            _delete(self._state_dir, f"{self.path.name}*")
+                            _delete(self.path)
             return self._answer_without_file(question)
 
     def close(self) -> None:
@@ -80,15 +87,14 @@ class Index:
     def _open(self) -> sqlite3.Connection:
         with suppress(OSError):  # SQLite will say so too. Its journal gets the mode of this file.
             self.path.touch(0o600)
-        return sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True)
+        return _connect(self.path, "rw")
 
     def _answer_without_file(self, question: Callable[[IndexedLog], T]) -> T:
         """It starts from a copy of the file, if there is a sound one to read."""
         if not self._temporary:
             # SQLite keeps this in a file with no name, once it outgrows the memory cache.
             self._temporary = sqlite3.connect("", check_same_thread=False)
-            uri = f"{self.path.absolute().as_uri()}?mode=ro"
-            with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(uri, uri=True)) as file:
+            with suppress(sqlite3.DatabaseError), closing(_connect(self.path, "ro")) as file:
                 file.backup(self._temporary)
         with suppress(sqlite3.DatabaseError):
             return self._answer(self._temporary, question)
@@ -98,29 +104,82 @@ class Index:
         return self._answer(self._temporary, question)
 
     def _answer(self, db: sqlite3.Connection, question: Callable[[IndexedLog], T]) -> T:
-        # Deleted rows are overwritten, so that nothing of an expired file stays behind.
-        db.execute("PRAGMA secure_delete = ON")
-        db.execute("PRAGMA synchronous = NORMAL")
-        purged = last_purge(self._state_dir)
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            basis = f"CREATE TABLE basis AS SELECT '{purged}' AS last_purge"
-            db.executescript(f"BEGIN; {tables.SCHEMA} {basis}; COMMIT;")
-        if db.execute("SELECT last_purge FROM basis").fetchone() != (purged,):
-            raise sqlite3.DatabaseError("the log was purged, and its index was not")
+        _prepare(db, last_purge(self._state_dir))
         with Log(self._state_dir) as log:
             log.freeze()
             with db:
-                files, progress = tables.update(db, log, self._prices, SLICE_BYTES)
+                files, progress = indexing.update(db, log, self._prices, SLICE_BYTES)
             answer = question(IndexedLog(db, log, self._prices, files, progress))
         if progress == 1:
             self._failures = 0
         return answer
 
 
-def delete_indexes(state_dir: Path) -> None:
-    """Call after changing lines of the log. It waits for whoever may have read the old ones."""
+def forget_expired(state_dir: Path) -> None:
+    """Delete the rows of the files that retention has taken, from every index."""
+    with suppress(OSError), _locked(state_dir):
+        _in_each_index(state_dir, last_purge(state_dir), indexing.recognise)
+
+
+@contextmanager
+def purging(state_dir: Path, inode: int, offsets: Sequence[int]) -> Iterator[None]:
+    """Edit a file of the log in this block. The rows of the lines at these offsets then go.
+
+    The stamp changes first. So if the purge is cut short, each index is built anew.
+    """
     with _locked(state_dir):
-        _delete(state_dir, _FILES)
+        before = last_purge(state_dir)
+        _in_each_index(state_dir, before, indexing.recognise)
+        stamp_purge(state_dir)
+        yield
+
+        def take_out(db: sqlite3.Connection, log: Log) -> None:
+            indexing.take_out(db, log, inode, offsets)
+            db.execute("UPDATE basis SET last_purge = ?", (last_purge(state_dir),))
+
+        _in_each_index(state_dir, before, take_out)
+
+
+def _in_each_index(
+    state_dir: Path, purged: str, change: Callable[[sqlite3.Connection, Log], object]
+) -> None:
+    """An index that can't be changed is deleted, so that it outlives none of its lines."""
+    for path in state_dir.glob(_FILES):
+        if not path.name.startswith(_name_of_release()):
+            _delete(path)
+            continue
+        try:
+            with closing(_connect(path, "rw")) as db, Log(state_dir) as log:
+                _prepare(db, purged)
+                with db:
+                    change(db, log)
+        except sqlite3.DatabaseError:
+            _delete(path)
+
+
+def _name_of_release() -> str:
+    """How the name of an index with these tables begins."""
+    return f"index-{_short_digest((VERSION, tables.SCHEMA))}"
+
+
+def _short_digest(basis: object) -> str:
+    return sha256(repr(basis).encode()).hexdigest()[:8]
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True)
+
+
+def _prepare(db: sqlite3.Connection, purged: str) -> None:
+    """Make the tables if there are none. Raises `DatabaseError` if they have missed a purge."""
+    # Deleted rows are overwritten, so that nothing of an expired file stays behind.
+    db.execute("PRAGMA secure_delete = ON")
+    db.execute("PRAGMA synchronous = NORMAL")
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        basis = f"CREATE TABLE basis AS SELECT '{purged}' AS last_purge"
+        db.executescript(f"BEGIN; {tables.SCHEMA} {basis}; COMMIT;")
+    if db.execute("SELECT last_purge FROM basis").fetchone() != (purged,):
+        raise sqlite3.DatabaseError("the log was purged, and its index was not")
 
 
 @contextmanager
@@ -141,14 +200,15 @@ def _locked(state_dir: Path) -> Iterator[bool]:
             os.close(folder)
 
 
-def _delete(state_dir: Path, pattern: str) -> None:
-    for path in state_dir.glob(pattern):
+def _delete(index: Path) -> None:
+    """With its journal, if it has one."""
+    for path in index.parent.glob(f"{index.name}*"):
         path.unlink(missing_ok=True)
 
 
 def _delete_unused(state_dir: Path, own: Path) -> None:
-    """An index that nobody uses would outlive the lines in it. Each use touches the file."""
-    for path in state_dir.glob("index-*.sqlite"):
+    """Such as one for prices that have since changed. Each use touches the file."""
+    for path in state_dir.glob(_FILES):
         with suppress(OSError):
             if path != own and path.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                _delete(state_dir, f"{path.name}*")
+                _delete(path)

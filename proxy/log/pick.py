@@ -64,7 +64,7 @@ class Picker:
         """The lines to show. Chunks must come oldest first."""
         found = list(self._query.entries(chunk))
         # A stop is in its turn's line, and belongs among the thoughts that were logged before it.
-        stopped = {entry.id for *_, entry in found if isinstance(entry, TurnEntry) and entry.stops}
+        stopped = {entry.id for *_, entry in found if _has_objection(entry)}
         for _, line, entry in found:
             if isinstance(entry, TurnEntry):
                 yield from self._end_turn(line, entry)
@@ -107,8 +107,11 @@ class Picker:
             return not self._grep or bool(self._grep.search(entry.thought or ""))
         if self._grep:
             return any(map(self._grep.search, said(entry)))
-        was_held = bool(entry.checkpoint or entry.stops)
-        return self._every_turn or entry.failed or entry.has_content or was_held
+        return self._every_turn or entry.failed or entry.has_content or _has_objection(entry)
+
+
+def _has_objection(entry: Entry) -> bool:
+    return isinstance(entry, TurnEntry) and bool(entry.objections)
 
 
 def _is_bare_failure(entry: Entry) -> bool:

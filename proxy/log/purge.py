@@ -1,26 +1,16 @@
-"""Choose the lines and records that a purge takes, and delete lines from a log that is in use.
+"""Choose the lines and records that a purge takes."""
 
-A line is overwritten where it lies, so no writer is held up and no reader loses its place.
-"""
-
-import os
 import re
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from datetime import datetime
-from pathlib import Path
-
-import orjson
 
 from proxy.core.history import records
 from proxy.core.wire.codec import Json
 from proxy.engine import aliases
-from proxy.log.files import LIVE, PURGE_STAMP, VERSION, log_files
-from proxy.log.index import delete_indexes
-from proxy.log.query import continues
-
-_PURGED = orjson.dumps({"event": "purged", "v": VERSION})
+from proxy.engine.purges import Purge
+from proxy.log.erase import Take
 
 
 class Selection:
@@ -33,14 +23,13 @@ class Selection:
         self, names: Iterable[str], users: Iterable[str], owners: set[str], before: float | None
     ) -> None:
         self._names = [aliases.as_kept(name) for name in names]
-        self.users = {aliases.of_user(user): user for user in users}
+        self.users = {aliases.of_user(user) or "": user for user in users}
         self.owners = owners
         self._before = before
         self.needs_survey = bool(self._names or self.users)
         #: For each conversation or user that was asked for, the owners that have one.
         self.owners_found: dict[str, set[str]] = defaultdict(set)
-        #: The conversations that open like a wanted one, and those of a user that hold more.
-        self.related: set[str] = set()
+        #: The conversations of a user that also hold turns with no user.
         self.partly_kept: set[str] = set()
         #: The wanted names by their suffix, which an alias shares.
         self._as_given = {aliases.suffix(name): name for name in self._names}
@@ -52,9 +41,8 @@ class Selection:
         #: The wanted users' turns, and their conversations as suffix and owner.
         self._turns: set[str] = set()
         self._conversations: set[tuple[str, str]] = set()
-        #: The conversations that are called what a wanted user is, as a ticket's number may be.
-        self._namesakes: set[tuple[str, str]] = set()
-        self._users_as_names = {aliases.suffix(user) for user in self.users.values()}
+        #: Every conversation that has a turn or a record, and so is known to be someone's or not.
+        self._known: set[tuple[str, str]] = set()
         self._taken: set[int] = set()
 
     @property
@@ -62,19 +50,21 @@ class Selection:
         """A reply is stored with copies and placeholders. Only distinct records with text count."""
         return len(self._taken)
 
-    def survey_line(self, line: Json) -> bool:
+    def of_running_turns(self) -> Purge:
+        now = time.time()
+        return Purge.of(min(now, self._before or now), self._names, self.users, self.owners)
+
+    def survey_line(self, line: Json) -> None:
         """Call it for every line, and `survey_record` for every record, before taking any."""
         name, owner, user = _text(line, "conversation"), _text(line, "owner"), _user_of(line)
         if line.get("event") == "turn":
             if not line.get("route"):  # it was refused before anyone could know its owner
-                return False
-            if (suffix := aliases.suffix(name)) in self._users_as_names:
-                self._namesakes.add((suffix, owner))
+                return
+            self._know(name, owner)
         if self._fits(name, _written(line)):
             self._found(name, owner, user)
             if user in self.users and line.get("id"):
                 self._turns.add(_text(line, "id"))
-        return False
 
     def survey_record(self, record: bytes, written: float) -> None:
         if (stored := records.conversation_of(record)) is None:
@@ -82,27 +72,36 @@ class Selection:
         if wanted := self._wanted_as(stored):
             self._learn_spelling(stored, wanted)
         owner, user = records.Stamp.of(record)
-        if self._fits(name := wanted or aliases.readable(stored), written):
+        name = wanted or aliases.readable(stored)
+        self._know(name, owner)
+        if self._fits(name, written):
             self._found(name, owner, user)
 
-    def takes_line(self, line: Json) -> bool:
+    def takes_line(self, line: Json) -> Take | None:
         name, owner, user = _text(line, "conversation"), _text(line, "owner"), _user_of(line)
-        if any(continues(name, wanted) or continues(wanted, name) for wanted in self._names):
-            self.related.update([] if self._is_wanted(name) else [name])
         if not self._fits(name, _written(line)) or (self.owners and owner not in self.owners):
-            return False
+            return None
         if not self.users or user in self.users or _text(line, "id") in self._turns:
-            return True
-        names_a_conversation = (aliases.suffix(name), owner) in self._namesakes
-        if _text(line, "name_as_user") in self.users and not names_a_conversation:
-            return True  # an outcome that gave the user's id as its conversation
-        if user or (aliases.suffix(name), owner) not in self._conversations:
-            return False
-        # A line that is no turn's, such as an outcome, is about the whole conversation.
+            return Take.LINE
+        if user:
+            return None
+        conversation = aliases.suffix(name), owner
         if line.get("event") not in ("thought", "turn"):
-            return True
-        self.partly_kept.add(name)
-        return False
+            return self._takes_outcome(line, conversation)
+        if conversation in self._conversations:
+            self.partly_kept.add(name)
+        return None
+
+    def _takes_outcome(self, outcome: Json, conversation: tuple[str, str]) -> Take | None:
+        """For one that does not say whose it is, when users are wanted."""
+        if conversation in self._conversations:
+            return Take.LINE
+        if conversation in self._known:  # even if it is a ticket with a wanted user's number
+            return None
+        if _text(outcome, "name_as_user") in self.users:
+            return Take.LINE
+        # Its turns have expired, or went to another replica. So its reason may quote this user.
+        return Take.REASON if outcome.get("reason") else None
 
     def takes_record(self, record: bytes, written: float) -> bool:
         is_shared, stored = records.is_shared(record), records.conversation_of(record)
@@ -119,6 +118,10 @@ class Selection:
         if not is_shared:
             self._taken.add(hash(record))
         return True
+
+    def _know(self, name: str, owner: str) -> None:
+        if self.users:
+            self._known.add((aliases.suffix(name), owner))
 
     def _fits(self, name: str, written: float) -> bool:
         is_old = self._before is None or written < self._before
@@ -148,7 +151,7 @@ class Selection:
 
 
 def _spellings(stored: str) -> tuple[str, ...]:
-    """How the log may have a name that was not UTF-8. The first release wrote U+FFFD in it."""
+    """How the log may have a name that was not UTF-8. Version 0.1 may have U+FFFD in it."""
     return stored, aliases.readable(stored), re.sub("[\ud800-\udfff]", "\ufffd", stored)
 
 
@@ -168,70 +171,3 @@ def _written(line: Json) -> float:
         return datetime.fromisoformat(str(line.get("ts"))).timestamp()
     except ValueError:
         return 0
-
-
-def visit(state_dir: Path, doomed: Callable[[Json], bool]) -> int:
-    """As `purge`, but it changes nothing."""
-    count = 0
-    for path in _each_file(state_dir):
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            count += sum(_is_doomed(line, path, doomed) for line in file)
-    return count
-
-
-def purge(state_dir: Path, doomed: Callable[[Json], bool]) -> int:
-    """Returns how many lines went. A damaged line can't be told apart, so it goes too."""
-    count = 0
-    try:
-        for path in _each_file(state_dir):
-            with suppress(FileNotFoundError):
-                count += _purge_file(path, doomed)
-    finally:
-        with suppress(OSError):
-            (state_dir / PURGE_STAMP).touch(0o600)
-        delete_indexes(state_dir)
-    return count
-
-
-def _each_file(state_dir: Path) -> Iterator[Path]:
-    """The live file may rotate while the others are read, so look again until nothing is new."""
-    seen: set[Path] = set()
-    while paths := [path for path in log_files(state_dir) if path not in seen]:
-        seen.update(paths)
-        yield from paths
-
-
-def _purge_file(path: Path, doomed: Callable[[Json], bool]) -> int:
-    count = kept = offset = 0
-    before = path.stat()
-    with path.open("r+b") as file:
-        for line in file:
-            if _is_doomed(line, path, doomed):
-                size = len(line.removesuffix(b"\n"))
-                blank = (_PURGED if size >= len(_PURGED) else b"").ljust(size)
-                os.pwrite(file.fileno(), blank, offset)
-                count += 1
-            elif not _is_blank(line):
-                kept += 1
-            offset += len(line)
-        os.fsync(file.fileno())
-        if count and offset == before.st_size:  # rotation and retention go by this time
-            os.utime(file.fileno(), ns=(before.st_atime_ns, before.st_mtime_ns))
-    if not kept and path.name != LIVE:
-        path.unlink()
-    return count
-
-
-def _is_blank(line: bytes) -> bool:
-    return not line.strip() or line.startswith(_PURGED)
-
-
-def _is_doomed(line: bytes, path: Path, doomed: Callable[[Json], bool]) -> bool:
-    is_being_written = path.name == LIVE and not line.endswith(b"\n")
-    if is_being_written or _is_blank(line):
-        return False
-    try:
-        fields = orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
-    except ValueError:
-        return True
-    return isinstance(fields, dict) and doomed(fields)

@@ -9,6 +9,7 @@ from functools import cached_property
 from proxy.core.turn.entry import Entry, Part, ThoughtEntry, TurnEntry
 from proxy.engine import aliases
 from proxy.errors import UserError
+from proxy.log.branches import Branch
 from proxy.log.figures import is_refused_by_proxy
 from proxy.log.read import Chunk, Log, Position
 
@@ -21,7 +22,6 @@ _TERM = re.compile(r'["“]([^"“”]*)["”][,.;:!?)\]}]*|(\S+)')
 _PUNCTUATION = ",.;:!?()[]{}'\"“”‘’`"
 #: An escaped backslash, or the escapes of characters beyond ASCII and the control codes.
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-9])[0-9a-fA-F]{4})+")
-#: The name of a conversation that left another: that one's name, and the turn at which it left.
 BRANCH = re.compile(r"([0-9a-f]{12}(?:-[0-9]+-[0-9a-f]{6})*)-([0-9]+)-[0-9a-f]{6}")
 #: The units of an age, such as `1h30m`.
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -46,7 +46,7 @@ class Query:
     owner: str | None = None
     #: Only the index can tell these two: a policy's version, and a branch with its past.
     version: str | None = None
-    branch: int | None = None
+    branch: Branch | None = None
     #: The guard whose checks count, where the index is asked for turns that have some check.
     guard: str | None = None
 
@@ -145,23 +145,17 @@ def parse_span(since: str | None, until: str | None) -> tuple[datetime | None, d
     return start, end
 
 
-def continues(later: str, earlier: str) -> bool:
-    """Whether `later` parted from `earlier`, directly or by way of others."""
-    return later.startswith(f"{earlier}-") and bool(BRANCH.fullmatch(later))
-
-
 def said(turn: TurnEntry) -> list[str]:
-    """The texts of a turn's content, its checkpoint's calls and its guards' stops."""
+    """The texts of a turn's content, and of what its guards stopped or held."""
     texts: list[str | None] = []
     parts: list[Part] = []
     if content := turn.content:
         texts.append(content.user_id)
         parts += [*content.input, *content.output]
-    if turn.checkpoint:
-        parts += [*turn.checkpoint.held, *turn.checkpoint.then]
-    for stop in turn.stops:
-        texts += [stop.name, stop.outcome, stop.tool, stop.why]
-        parts += [stop.call] if stop.call else []
+    for check in turn.objections:
+        texts += [check.name, check.outcome, check.tool, check.why]
+        parts += [check.call] if check.call else []
+    parts += turn.withheld
     for part in parts:
         texts += [part.name, part.text if part.type == "text" else unescaped(part.text or "")]
     return [text for text in texts if text]

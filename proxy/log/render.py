@@ -7,15 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self, TextIO
 from zlib import crc32
 
-from proxy.core.turn.entry import (
-    Checkpoint,
-    Content,
-    Entry,
-    GuardCheck,
-    Part,
-    ThoughtEntry,
-    TurnEntry,
-)
+from proxy.core.turn.entry import Content, Entry, GuardCheck, Part, ThoughtEntry, TurnEntry
 from proxy.engine.aliases import full_name
 from proxy.log.query import unescaped
 from proxy.text import cells, count, one_line, printable
@@ -31,12 +23,6 @@ _ENDINGS = {
     None: ("relayed unread", GREEN),
 }
 _SPEAKERS = {"user": "User", "assistant": "Prefill", "system": "System", None: "Agent"}
-_OUTCOMES = {
-    "repeated": "repeated",
-    "changed": "changed to",
-    "dropped": "dropped",
-    None: "the turn ended before the second look",
-}
 _AFTER_STOP = {
     "repeated": "the model made the same call again",
     "changed": "the model called it with other arguments",
@@ -49,12 +35,14 @@ _FOLDED_ROWS = 4
 _LEAD = re.compile(r" *(?:(?:[-*•]|[0-9]{1,3}[.)]) +)?")
 
 
-class _Held(NamedTuple):
-    call: Part
+class _Beside(NamedTuple):
+    """A call or a text that was kept from the caller with the rest of its round."""
+
+    part: Part
 
 
 class _Stop(NamedTuple):
-    """The checks that one call failed."""
+    """The checks that stopped or held one call."""
 
     checks: list[GuardCheck]
 
@@ -90,8 +78,8 @@ class Renderer:
                 lines += self._thought(step, hue, width)
             elif isinstance(step, TurnEntry):
                 lines += self._outcome(step, hue, width)
-            elif isinstance(step, _Held):
-                lines += self._speech(*_describe_held(step.call), width)
+            elif isinstance(step, _Beside):
+                lines += self._speech(*_describe_beside(step.part), width)
             elif isinstance(step, _Stop):
                 for label, style, text in _describe_stop(step.checks):
                     lines += self._speech(label, style, text, width)
@@ -150,14 +138,14 @@ def json_line(line: bytes) -> str:
     )
 
 
-def _in_order(entries: Sequence[Entry]) -> Sequence[Entry | Part | _Held | _Stop]:
+def _in_order(entries: Sequence[Entry]) -> Sequence[Entry | Part | _Beside | _Stop]:
     """A turn as it happened: what came in, then what each round thought and said, then its end."""
     *thoughts, turn = entries
     if not isinstance(turn, TurnEntry):
         return entries
     content = turn.content or Content()
     # Within a round: native thinking, words, think calls, the other calls, and last the stops.
-    steps: list[tuple[int, int, Entry | Part | _Held | _Stop]] = [
+    steps: list[tuple[int, int, Entry | Part | _Beside | _Stop]] = [
         (each.round, 0 if each.source == "native" else 2, each)
         for each in thoughts
         if isinstance(each, ThoughtEntry)
@@ -166,12 +154,14 @@ def _in_order(entries: Sequence[Entry]) -> Sequence[Entry | Part | _Held | _Stop
     for part in content.output:
         is_call = part.type == "tool_call" and part.name in own_calls
         steps.append((part.round or 1, 3 if is_call else 1, part))
-    if checkpoint := turn.checkpoint:
-        steps += [(checkpoint.round, 3, _Held(call)) for call in checkpoint.held if call.text]
     by_call: dict[tuple[int, Part | None], list[GuardCheck]] = {}
-    for check in turn.stops:
+    for check in turn.objections:
         by_call.setdefault((check.round, check.call), []).append(check)
     steps += [(number, 4, _Stop(checks)) for (number, _), checks in by_call.items()]
+    judged = {(check.round, check.call_id) for check in turn.objections}
+    for part in turn.withheld:
+        if (part.round, part.id) not in judged and (part.text or part.type == "tool_call"):
+            steps.append((part.round or 1, 1 if part.type == "text" else 3, _Beside(part)))
     steps.sort(key=lambda step: step[:2])
     return [*content.input, *(step for _, _, step in steps), turn]
 
@@ -237,25 +227,32 @@ def _describe_part(part: Part) -> tuple[str, str, str]:
     return one_line(f"{_SPEAKERS.get(part.role, part.role)}:"), BOLD, text
 
 
-def _describe_held(call: Part) -> tuple[str, str, str]:
-    """As `_describe_part`, for a call that a checkpoint kept from the caller."""
-    return f"Held call to {one_line(call.name or 'a tool')}:", YELLOW, _describe_part(call)[2]
+def _describe_beside(part: Part) -> tuple[str, str, str]:
+    """As `_describe_part`."""
+    text = _describe_part(part)[2]
+    what = "text" if part.type == "text" else f"call to {one_line(part.name or 'a tool')}"
+    return f"Unsent {what}" + (":" if text else ""), YELLOW, text
 
 
 def _describe_stop(checks: list[GuardCheck]) -> Iterator[tuple[str, str, str]]:
     """As `_describe_part`: the call, each guard's reason, and what came next."""
     stopped = next((check for check in checks if check.outcome == "stopped"), None)
-    call, tool = checks[0].call, one_line(checks[0].tool)
-    arguments = _describe_part(call)[2] if call else ""
-    label = f"Stopped call to {tool}" if stopped else f"Would have stopped the call to {tool}"
-    yield label + (":" if arguments else ""), f"{BOLD};{RED}" if stopped else YELLOW, arguments
-    for check in checks:
-        watching = " (watching)" if stopped and check.outcome != "stopped" else ""
-        undecided = " could not decide" if check.undecided else ""
-        label = one_line(f"Guard {check.name}{watching}{undecided}:")
-        yield label, YELLOW, one_line(check.why or "(no reason logged)")
+    kept = stopped or next((check for check in checks if check.outcome == "held"), None)
+    call, what = checks[0].call, f"call to {one_line(checks[0].tool)}"
+    text = _describe_part(call)[2] if call else ""
     if stopped:
-        yield "Then:", YELLOW, one_line(_AFTER_STOP.get(stopped.next) or str(stopped.next))
+        label, style = f"Stopped {what}", f"{BOLD};{RED}"
+    else:
+        label, style = f"Held {what}" if kept else f"Would have stopped the {what}", YELLOW
+    yield label + (":" if text else ""), style, text
+    for check in checks:
+        if check.outcome != "held":
+            watching = " (watching)" if kept and check.outcome != "stopped" else ""
+            undecided = " could not decide" if check.undecided else ""
+            label = one_line(f"Guard {check.name}{watching}{undecided}:")
+            yield label, YELLOW, one_line(check.why or "(no reason logged)")
+    if kept:
+        yield "Then:", YELLOW, one_line(_AFTER_STOP.get(kept.next) or str(kept.next))
 
 
 def _describe_outcome(turn: TurnEntry) -> Iterator[Styled]:
@@ -270,24 +267,11 @@ def _describe_outcome(turn: TurnEntry) -> Iterator[Styled]:
         yield "replied, with no stop reason", GREEN
     else:
         yield _ENDINGS.get(turn.stop_reason, (one_line(f"stopped: {turn.stop_reason}"), YELLOW))
-    if turn.checkpoint:
-        yield _checkpoint(turn.checkpoint), YELLOW
     if turn.tool_errors and not turn.has_content:
         yield one_line(f"after an error from {', '.join(turn.tool_errors)}"), RED
     yield _joined(*_facts(turn)), DIM
     for note in turn.notes:
         yield one_line(f"note: {note}"), YELLOW
-
-
-def _checkpoint(checkpoint: Checkpoint) -> str:
-    held, then = (
-        ", ".join(call.name or "a tool" for call in calls)
-        for calls in (checkpoint.held, checkpoint.then)
-    )
-    outcome = _OUTCOMES.get(checkpoint.outcome, checkpoint.outcome)
-    if checkpoint.outcome == "changed":
-        outcome = f"{outcome} {'other arguments' if then == held else then}"
-    return _joined(f"checkpoint: held {held}", outcome)
 
 
 def _facts(turn: TurnEntry) -> Iterator[str]:

@@ -19,7 +19,8 @@ import msgspec
 import orjson
 import structlog
 
-from proxy.core.turn.entry import AnyEntry
+from proxy.core.turn.entry import AnyEntry, parse, parse_outcome
+from proxy.engine import purges
 from proxy.log.files import LIVE, log_files
 
 _DAY = 86400
@@ -71,7 +72,7 @@ class LogFile:
                     self._rotate()
                     continue
                 fitting = fitting or [lines[0]]  # one long line may have a file to itself
-                self._append(b"".join(fitting), status.st_size)
+                self._append(b"".join(self._unpurged(fitting)), status.st_size)
                 for _ in fitting:
                     lines.popleft()
         finally:
@@ -80,6 +81,7 @@ class LogFile:
 
     def prune(self) -> None:
         """Delete what is past the retention, the live file too if it has lain idle so long."""
+        purges.expire(self._dir)
         oldest = time.time() - self._days * _DAY
         paths = log_files(self._dir)
         for position, path in enumerate(paths):
@@ -115,6 +117,16 @@ class LogFile:
                 break
             fitting.append(line)
         return fitting
+
+    def _unpurged(self, lines: list[bytes]) -> list[bytes]:
+        """Call it under the lock. A purge that it does not hear of will then find the lines."""
+        recent = purges.recent(self._dir)
+
+        def is_purged(line: bytes) -> bool:
+            entry = parse(line) or parse_outcome(line)
+            return entry is not None and any(purge.takes(entry) for purge in recent)
+
+        return [line for line in lines if not is_purged(line)] if recent else lines
 
     def _rotate(self) -> None:
         os.rename(self._path, self._dir / f"thoughts-{datetime.now(UTC):%Y%m%dT%H%M%S%f}.jsonl")

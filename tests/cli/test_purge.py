@@ -143,8 +143,7 @@ async def test_a_user_goes_with_content_and_thoughts_off(start, talk, purge, tmp
         assert b"ann@" not in log
         assert (await purge(*flags, "--dry-run"))[:2] == (0, [8, 4])
         assert (proxy.state_dir / "thoughts.jsonl").read_bytes() == log
-        status, counts, error = await purge(*flags)
-        assert (status, counts) == (0, [8, 4]) and "can't reach" in error and "kept" not in error
+        assert await purge(*flags) == (0, [8, 4], "")
         assert (await purge(*flags))[1] == [0, 0]
         assert url or stored(proxy) == bobs
         assert (await purge("--user", "bob", "--store", url))[1] == [4, 2]
@@ -164,11 +163,10 @@ async def test_a_round_that_a_guard_stopped_goes_with_its_user(
     assert not stored(proxy) and not proxy.log("turn")
 
 
-async def test_purge_says_where_a_users_unread_turns_are(proxy, upstream, talk, purge):
+async def test_purge_says_where_turns_with_no_user_are(proxy, upstream, talk, purge):
     await talk(proxy, "order-1", user="ann")
     upstream.will(reply("Hello."))
-    headers = {"x-think-conversation": "order-1", "x-think": "off"}
-    await Chat(proxy.url, headers, metadata={"user_id": "ann"}).say("Hi")
+    await Chat(proxy.url, {"x-think-conversation": "order-1"}).say("Hi")
     await until(lambda: len(proxy.log("turn")) == 3)
     _, counts, error = await purge("--user", "ann")
     assert counts == [4, 2] and "this user's conversations: order-1." in error
@@ -188,7 +186,7 @@ async def test_an_older_line_is_reached_by_its_content(start, talk, purge):
     [
         ("café", "café"),
         ("café", "caf\udce9"),
-        ("caf\ufffd", "café"),  # as the first release logged it
+        ("caf\ufffd", "café"),  # as an older release logged it
         ("caf\ufffd", "caf\ufffd"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Lines with the fields that came after the first release. Their version is still 1.
+"""Lines with the fields that older lines lack. Their version is still 1.
 
 `formats/thoughts-1-content.jsonl` was written by `play`, against a scripted upstream.
 """
@@ -43,12 +43,14 @@ async def play(proxy, upstream):
 
 
 @pytest.mark.parametrize("on", [False, True])
-async def test_a_checkpoints_arguments_are_content(start, upstream, careful, on):
+async def test_a_held_calls_arguments_are_content(start, upstream, careful, on):
     await play(proxy := await start(log_content=on, **careful), upstream)
     turn = proxy.log("turn")[0]
     held = {"type": "tool_call", "name": "cancel", "id": "toolu_1"}
-    assert turn["checkpoint"]["held"] == [held | ({"text": '{"trip":"WRONG1"}'} if on else {})]
-    assert (turn["checkpoint"]["round"], turn["checkpoint"]["outcome"]) == (1, "changed")
+    [check] = [each for each in turn["guards"] if each["round"] == 1]
+    assert check["call"].items() >= held.items()
+    assert check["call"].get("text") == ('{"trip":"WRONG1"}' if on else None)
+    assert (check["outcome"], check["next"]) == ("held", "changed")
     if on:  # the caller never got the held call
         assert [part["id"] for part in turn["content"]["output"]] == ["toolu_2"]
     else:
@@ -67,7 +69,7 @@ def test_a_released_line_reads_as_having_none_of_them():
     entries = map(parse, (STORED / "thoughts-1.jsonl").read_bytes().splitlines())
     turns = [entry for entry in entries if isinstance(entry, TurnEntry)]
     assert turns and all(len(turn.round_details) == turn.rounds for turn in turns)
-    assert {(t.content, t.checkpoint, t.thinking_tokens) for t in turns} == {(None,) * 3}
+    assert {(t.content, t.guards, t.thinking_tokens) for t in turns} == {(None, (), None)}
 
 
 def test_the_stored_lines_read(tmp_path):

@@ -1,4 +1,4 @@
-"""`tail` on a log with content and checkpoints, and old readers on new lines."""
+"""`tail` on a log with content, and with held calls as version 0.1 wrote them."""
 
 import json
 import subprocess
@@ -63,24 +63,24 @@ def test_a_turn_reads_in_the_order_that_it_happened(tmp_path):
         "Agent: One moment.",
         "│ First.",
         'Held call to cancel: {"id":1}',
+        "Then: the model called it with other arguments",
         "│ Wrong trip.",
         'Call to cancel: {"id":2}',
         "└→ called cancel",
-        "   checkpoint: held cancel · changed to other arguments",
         "   2.5 s in all",
     ]
     assert "\n  g\n" in output(tmp_path, "tail", "--transcript", "trip")
 
 
-def test_checkpoints_and_failed_tools_show_without_content(tmp_path):
+def test_held_calls_and_failed_tools_show_without_content(tmp_path):
     held = {"round": 1, "held": [part("tool_call", name="cancel")]}
-    for outcome, then in [("repeated", "cancel"), ("changed", "lookup"), ("dropped", None)]:
+    for outcome, then in [("repeated", "cancel"), ("changed", "cancel"), ("dropped", None)]:
         calls = [part("tool_call", name=then)] if then else []
         checkpoint = held | {"outcome": outcome, "then": calls}
         append(tmp_path, turn(outcome, thoughts=0, checkpoint=checkpoint, tool_errors=["pay"]))
     shown = output(tmp_path, "tail")
-    for outcome in ("repeated", "changed to lookup", "dropped"):
-        assert f"checkpoint: held cancel · {outcome}\n" in shown
+    for then in ("made the same call again", "called it with other arguments", "dropped the call"):
+        assert f"Held call to cancel\nThen: the model {then}\n" in shown
     assert "after an error from pay" in shown
 
 
@@ -112,7 +112,7 @@ def test_filters_take_whole_turns(tmp_path, flags, expected):
 
 def test_an_empty_span_of_time_is_refused(tmp_path):
     done = run(tmp_path, "tail", "--since", "1h", "--until", "2h")
-    assert done.returncode == 2 and b"is not after" in done.stderr
+    assert done.returncode == 2 and b"must be later than" in done.stderr
 
 
 def test_following_shows_a_thought_whose_turn_is_slow_to_end(tmp_path):
