@@ -1,40 +1,102 @@
 """What guards know of a conversation. It is the app's own history, so no hidden round is in it."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from proxy.core.wire.blocks import THINK, as_blocks, is_failure, live_calls, role
-from proxy.core.wire.codec import Json, loads
+from proxy.core.policy.tools import Tools
+from proxy.core.wire.blocks import THINK, as_blocks, is_failure, live_calls, role, unwrapped
+from proxy.core.wire.codec import Json, plain
+from proxy.guards import results
+from proxy.guards.unknown import Text, Undecided, Unknown
+
+__all__ = ["HOLE", "LOST", "Call", "Conversation", "Tools", "Undecided", "text_of", "users_words"]
+
+#: In a history with gaps, it stands for words that the log has cut or redacted.
+LOST = "[not in the log]"
+#: Stands for any number of messages that are not in the log.
+HOLE: Json = {"role": "user", "content": [{"type": "lost"}]}
+
+#: The tags in which Claude Code adds text of its own to a user's message.
+_TAGS = (
+    "system-reminder|task-notification|local-command-[a-z]+|bash-std[a-z]+|ide_[a-z_]+"
+    "|user-prompt-submit-hook|command-message"
+)
+_ADDED = re.compile(rf"\s*<({_TAGS})>.*?(</\1>\s*|\Z)", re.DOTALL)
+#: A block that the harness wrote whole. A file that it quotes may hold the closing tag too.
+_ADDED_BLOCK = re.compile(
+    rf"\s*(<({_TAGS})>.*</\2>\s*\Z"
+    r"|This session is being continued from|Base directory for this skill:|Stop hook feedback:"
+    r"|\[Request interrupted by user"
+    r"|Here is a summary of the conversation to date|Validation feedback:)",  # LangChain, Pydantic
+    re.DOTALL,
+)
+_OPENING, _CLOSING = "<system-reminder>", "</system-reminder>"
 
 
 @dataclass
 class Call:
     name: str
     input: Any
-    failed: bool = False
-    #: The `content` of its result. None until it has one.
-    content: Any = None
+    id: str = field(default="", compare=False)
+    toolset: str = ""
+    #: The blocks of its result. None until it has finished.
+    content: list[Json] | None = None
+    #: The app has marked its result as an error.
+    is_error: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """A toolset's member goes by its own name, by the toolset's, and by `toolset.name`."""
+        if not self.toolset:
+            return [self.name]
+        return [self.name, self.toolset, f"{self.toolset}.{self.name}"]
 
     @cached_property
-    def result(self) -> Any:
-        """Parsed if it is JSON, and else text."""
-        if self.content is None:
-            return None
-        text = text_of(self.content)
-        try:
-            return loads(text)
-        except (ValueError, RecursionError):
-            return text
+    def parts(self) -> list[str]:
+        """The texts of its result, less what the harness has added."""
+        return [text for text in map(_without_reminders, _texts(self.content)) if text]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.parts)
+
+    @property
+    def beginning(self) -> str:
+        words = " ".join(self.text[:200].split())
+        return f'"{words[:80]}…"' if len(words) > 80 else f'"{words}"'
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an earlier call came to."""
+
+    #: Data, `Text` or `Unknown`.
+    result: Any
+    #: By the app's mark or the result's own words. None if they leave it open.
+    failed: bool | None
 
 
 class Conversation:
-    """Nothing is decoded until a guard asks for it. Then a bad shape raises `WrongShape`."""
+    """Nothing is decoded until a guard asks for it. Then a bad shape raises `WrongShape`.
 
-    def __init__(self, messages: list[Json], system: Any = None, user_id: object = None) -> None:
+    `tools` are the request's, if they are known. With `has_gaps`, `LOST` marks what is not known.
+    """
+
+    def __init__(
+        self,
+        messages: list[Json],
+        system: Any = None,
+        user_id: object = None,
+        tools: Any = None,
+        has_gaps: bool = False,
+    ) -> None:
         self._messages = messages
         self._system = system
-        self.user_id = user_id if isinstance(user_id, str) else None
+        self._tools = tools
+        self._has_gaps = has_gaps
+        self.user_id = self.known(user_id, "the user's id")
 
     @cached_property
     def messages(self) -> list[tuple[object, list[Json]]]:
@@ -47,34 +109,136 @@ class Conversation:
         return text_of(self._system)
 
     @cached_property
-    def said(self) -> list[str]:
-        """The text of each user message that has any."""
-        texts = [
-            [block["text"] for block in blocks if block["type"] == "text"]
-            for speaker, blocks in self.messages
-            if speaker == "user"
+    def tools(self) -> Tools | None:
+        added = [
+            block["tool"].get("definition")
+            for message in self._messages
+            if role(message) == "system"
+            for block in as_blocks(message.get("content"))
+            if block["type"] == "tool_addition" and type(block.get("tool")) is dict
         ]
-        return ["\n".join(parts) for parts in texts if parts]
+        definitions = [each for each in [*(plain(self._tools) or ()), *added] if type(each) is dict]
+        return Tools(definitions) if definitions else None
+
+    @cached_property
+    def said(self) -> list[Any]:
+        """The user's own words, for each message that has any."""
+        texts = [users_words(blocks) for speaker, blocks in self.messages if speaker == "user"]
+        return [self.known(text, "a message of the user's") for text in texts if text]
 
     @cached_property
     def calls(self) -> list[Call]:
         """The app's calls, oldest first."""
         calls: list[Call] = []
-        unanswered: dict[str, Call] = {}  # some servers use an id again in a later turn
+        unfinished: dict[str, Call] = {}  # some servers use an id again in a later turn
         for speaker, blocks in self.messages:
             if speaker == "assistant":
-                for block in live_calls(blocks):
-                    if block.get("name") != THINK:
-                        calls.append(Call(str(block.get("name")), block.get("input") or {}))
-                        unanswered[str(block.get("id"))] = calls[-1]
+                for call in map(_call, live_calls(blocks)):
+                    if call.name != THINK:
+                        calls.append(call)
+                        unfinished[call.id] = call
                 continue
             for block in blocks:
-                is_result = block["type"] == "tool_result"
-                if is_result and (call := unanswered.pop(str(block.get("tool_use_id")), None)):
-                    call.content = block.get("content") or ""
-                    call.failed = is_failure(block)
+                # An async call can have several results, and is open until the last.
+                if block["type"] == "tool_result" and block.get("status") != "running":
+                    answered = unfinished.pop(str(block.get("tool_use_id")), None)
+                    if answered:
+                        answered.content = unwrapped(block.get("content"))
+                        answered.is_error = is_failure(block)
         return calls
+
+    @cached_property
+    def calls_before_hole(self) -> int | None:
+        """How many of `calls` come before the last `HOLE`. None if there is none."""
+        if not self._has_gaps or HOLE not in self._messages:
+            return None
+        last = max(at for at, message in enumerate(self._messages) if message == HOLE)
+        return len(Conversation(self._messages[:last]).calls)
+
+    @cached_property
+    def upstream_tools(self) -> set[str]:
+        """The tools that have run upstream, which are not among `calls`."""
+        blocks = (block for _, blocks in self.messages for block in blocks)
+        return {str(block.get("name")) for block in blocks if block["type"].endswith("_tool_use")}
+
+    def input_of(self, call: Call) -> Any:
+        """The model can add any argument, so one that the tool does not list is no fact."""
+        given = self.known(call.input, f"the input of {call.name}")
+        if type(given) is not dict:
+            broken = Unknown(f"the input of {call.name} is not an object")
+            return given if isinstance(given, Unknown) else broken
+        listed = self.tools.arguments.get(call.name) if self.tools and not call.toolset else None
+        if listed is None:
+            return given
+        return {
+            key: value if key in listed else Unknown(f'{call.name} has no argument "{key[:80]}"')
+            for key, value in given.items()
+        }
+
+    def outcome_of(self, call: Call) -> Outcome:
+        if call.content is None:
+            return Outcome(Unknown(f"{call.name} has no result yet", is_pending=True), None)
+        result, failed = self._read(call)
+        return Outcome(result, True if call.is_error else failed)
+
+    def _read(self, call: Call) -> tuple[Any, bool | None]:
+        what = f"the result of {call.name}"
+        unreadable = Unknown(f"{what} can't be read as data. It begins {call.beginning}")
+        lost = self.known(call.text, what)
+        try:
+            data, prose = results.read(call.parts)
+        except results.Unreadable:
+            return lost if isinstance(lost, Unknown) else unreadable, None
+        if data and not (self._has_gaps and LOST in "".join(prose)):
+            result = self.known(data[0] if len(data) == 1 else data, f"a part of {what}")
+            if call.name.startswith("mcp__") and type(result) is dict and [*result] == ["result"]:
+                result = result["result"]  # MCP's wrapping of all but objects, in Claude Code
+            return result, None if type(result) is Unknown else results.looks_failed(result, prose)
+        if isinstance(lost, Unknown):
+            is_known = not data and not call.text.lstrip().startswith(LOST)
+            return lost, results.looks_failed(call.text, []) if is_known else None
+        if not prose and any(block["type"] != "text" for block in call.content or ()):
+            return Unknown(f"{what} has no text"), False
+        text = Text("\n".join(prose))
+        text.unreadable, text.parts = unreadable, prose
+        return text, results.looks_failed(text, prose)
+
+    def known(self, value: Any, what: str) -> Any:
+        """The value, with `Unknown` for each text in it that the log has lost."""
+        if not self._has_gaps:
+            return value
+        if type(value) is list:
+            return [self.known(each, what) for each in value]
+        if type(value) is dict and not any(LOST in key for key in value):
+            return {key: self.known(each, what) for key, each in value.items()}
+        is_lost = type(value) is dict or (type(value) is str and LOST in value)
+        return Unknown(f"{what} is not in the log", "lost") if is_lost else value
+
+
+def users_words(blocks: list[Json]) -> str:
+    """The text of a user's message, less what the harness has added."""
+    texts = [block["text"] for block in blocks if block["type"] == "text"]
+    own = [_ADDED.sub("\n", text).strip() for text in texts if not _ADDED_BLOCK.match(text)]
+    return "\n".join(filter(None, own))
 
 
 def text_of(content: Any) -> str:
-    return "\n".join(block["text"] for block in as_blocks(content) if block["type"] == "text")
+    return "\n".join(_texts(content))
+
+
+def _texts(content: Any) -> list[str]:
+    return [block["text"] for block in unwrapped(content) if block["type"] == "text"]
+
+
+def _without_reminders(text: str) -> str:
+    """Claude Code adds reminders before or after a result, in its block or in one of their own."""
+    while text.lstrip().startswith(_OPENING) and _CLOSING in text:
+        text = text.partition(_CLOSING)[2].lstrip("\n")
+    while text.rstrip().endswith(_CLOSING) and _OPENING in text:
+        text = text.rpartition(_OPENING)[0].rstrip("\n")
+    return text
+
+
+def _call(block: Json) -> Call:
+    toolset = str(block.get("toolset_name") or "")
+    return Call(str(block.get("name")), block.get("input") or {}, str(block.get("id")), toolset)

@@ -1,0 +1,188 @@
+"""Find the mistakes in an expression before it meets any traffic."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from proxy.guards.cel import library
+from proxy.guards.cel.evaluator import LOOPS, Evaluator
+from proxy.guards.cel.library import Type
+from proxy.guards.cel.syntax import Node, parse
+from proxy.guards.cel.values import OutOfSteps
+from proxy.guards.facts import Tools
+from proxy.guards.history import is_named, unknown_tool
+from proxy.guards.unknown import Undecided
+
+#: Named expressions, in order.
+Let = tuple[tuple[str, str], ...]
+
+_OF_CALL = {"tool": Type.STRING, "input": Type.MAP}
+_OF_REPLY = {"reply": Type.STRING, "ends_turn": Type.BOOL}
+_OF_TURN = {
+    "said": Type.List(Type.STRING),
+    "user_id": Type.DYN,
+    "now": Type.TIMESTAMP,
+    "calls": Type.LIST,
+}
+VARIABLES = _OF_CALL | _OF_REPLY | _OF_TURN
+_SEEN_ON = {
+    "let": VARIABLES,
+    "call": _OF_CALL | _OF_TURN,
+    "reply": _OF_REPLY | _OF_TURN,
+    "failed": _OF_CALL | {"result": Type.DYN, "looks_failed": Type.BOOL},
+}
+_PLAIN_TYPES = (Type.BOOL, Type.INT, Type.DOUBLE, Type.STRING, Type.TIMESTAMP, Type.DURATION)
+_HINTS = {
+    "matches": "Patterns are RE2, which has no look-around.",
+    "duration": "Its units are h, m, s and ms, so a day is '24h'.",
+    "timestamp": "time() takes a date alone, or a time without a zone.",
+}
+
+
+class BadExpression(Exception):
+    """It can never be worked out. The message shows where."""
+
+
+def check(source: str, let: Let, must_be_bool: bool, on: str = "call") -> None:
+    """`on` is what the expression is about: call, reply, let or failed. Raises `BadExpression`."""
+    seen = _SEEN_ON[on]
+    let = () if on == "failed" else let
+    try:
+        kind = library.type_of(source, seen | _types_of(let))
+        tree = parse(source)
+    except ValueError as error:
+        raise BadExpression(str(error)) from None
+    is_arithmetic = tree.kind in ("+", "-", "*", "/", "%")
+    if must_be_bool and (is_arithmetic or kind not in (Type.BOOL, Type.DYN)):
+        found = "it is a calculation" if is_arithmetic else f"its type is {kind.name().lower()}"
+        raise BadExpression(f"it must be true or false, but {found}")
+    constants = _Constants(let)
+    for node in _nodes(tree, dict(let)):
+        if node.kind == "name" and node.value in VARIABLES and node.value not in seen:
+            raise BadExpression(f"a let in it uses {node.value}, which a guard on a {on} lacks")
+        if on == "failed" and _is_look_up(node):
+            raise BadExpression(f"it is about one call, so it can't use {node.value}()")
+        if node.kind in ("function", "method"):
+            _try_constants(node, constants)
+
+
+def mistakes(source: str, let: Let, tools: Tools, covered: list[str]) -> list[str]:
+    """The tools and arguments that an expression names and the app does not have.
+
+    `covered` are the tools whose calls it judges. A field in `earlier` or `latest` may be one of a
+    result, which no schema shows. So it is a mistake only if it is nearly an argument's name.
+    """
+    constants = _Constants(let)
+    found = []
+    for node in _nodes(parse(source), dict(let)):
+        if node.kind in ("field", "index") and node.parts[0].text == "input":
+            key = node.value if node.kind == "field" else constants.value(node.parts[1])
+            listed = _arguments(tools, covered)
+            if isinstance(key, str) and listed is not None and key not in listed:
+                found.append(_no_argument(node.text, key, listed))
+        elif _is_look_up(node):
+            globs = constants.value(node.parts[0]) or []
+            globs = [str(glob) for glob in (globs if type(globs) is list else [globs])]
+            found += [unknown_tool(glob, [*tools.arguments], tools.toolsets) for glob in globs]
+            named = [name for name in tools.arguments if any(is_named(name, g) for g in globs)]
+            listed = _arguments(tools, named) or []
+            keys = node.parts[-1].parts[::2] if node.parts[-1].kind == "map" else ()
+            for key in (str(each.value) for each in keys if each.kind == "constant"):
+                if key not in listed and any(_is_slip(key, each) for each in listed):
+                    found.append(_no_argument(node.text, key, listed))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _arguments(tools: Tools, names: list[str]) -> list[str] | None:
+    """Those of all these tools. None if they are not all listed."""
+    each = [tools.arguments.get(name) for name in names]
+    if not each or None in each:
+        return None
+    return sorted({argument for listed in each for argument in listed or ()})
+
+
+def _is_slip(written: str, right: str) -> bool:
+    """A letter doubled or left single, or two swapped. `order_ids` is a name of its own."""
+    return set(written) == set(right) and abs(len(written) - len(right)) <= 1
+
+
+def _no_argument(part: str, key: str, listed: list[str]) -> str:
+    meant = get_close_matches(key, listed, 1)
+    hint = f"Did you mean {meant[0]}?" if meant else f"It has {', '.join(listed) or 'none'}."
+    return f"in `{part}`, the tool has no argument {key!r}. {hint}"
+
+
+@lru_cache(maxsize=1024)
+def _types_of(let: Let) -> dict[str, Type]:
+    if not let:
+        return {}
+    name, source = let[-1]
+    earlier = _types_of(let[:-1])
+    kind = library.type_of(source, VARIABLES | earlier)
+    return earlier | {name: kind if kind in _PLAIN_TYPES else Type.DYN}
+
+
+def _is_look_up(node: Node) -> bool:
+    return node.kind == "function" and node.value in ("earlier", "latest")
+
+
+def _nodes(node: Node, let: dict[str, str], bound: tuple[str, ...] = ()) -> Iterator[Node]:
+    """All the nodes of an expression and of the lets that it uses, but for loops' variables."""
+    if node.kind == "name" and node.value in bound:
+        return
+    if node.kind == "field" and node.parts[0].kind == "name" and node.parts[0].value in bound:
+        return
+    yield node
+    if node.kind == "name" and node.value in let:
+        yield from _nodes(parse(let.pop(node.value)), let)
+    parts = node.parts
+    if node.kind == "method" and node.value in LOOPS:
+        yield from _nodes(parts[0], let, bound)
+        parts, bound = parts[2:], (*bound, parts[1].value)
+    elif node.kind == "function" and node.value == "cel.bind":
+        yield from _nodes(parts[1], let, bound)
+        parts, bound = parts[2:], (*bound, parts[0].value)
+    for part in parts:
+        yield from _nodes(part, let, bound)
+
+
+class _Constants(Evaluator):
+    """Works out what depends on no call."""
+
+    def __init__(self, let: Let) -> None:
+        super().__init__()
+        self._let = dict(let)
+
+    def variable(self, name: str) -> Any:
+        if name not in self._let:
+            raise Undecided(f"{name} is no constant")
+        return self.evaluate(parse(self._let[name]), {})
+
+    def value(self, node: Node) -> Any:
+        try:
+            return self.evaluate(node, {})
+        except (Undecided, OutOfSteps, RecursionError):
+            return None
+
+
+def _try_constants(node: Node, constants: _Constants) -> None:
+    """The library finds a bad pattern, duration, time or zone only once it is used."""
+    name = node.value
+    receivers: list[Any]
+    if name == "matches":
+        receivers = [""]
+    elif name in ("duration", "timestamp", "time"):
+        receivers = []
+    elif name.startswith("get") and len(node.parts) == 2:
+        receivers = [constants.function("time", ["2000-01-01"], False)]
+    else:
+        return
+    constant = constants.value(node.parts[-1])
+    if not isinstance(constant, str):
+        return
+    try:
+        constants.function(name, [*receivers, constant], node.kind == "method")
+    except ValueError as error:
+        hint = _HINTS.get(name, "Name a zone such as 'Europe/Paris'." if receivers else "")
+        raise BadExpression(f"in `{node.text}`, {error}. {hint}".strip()) from None
