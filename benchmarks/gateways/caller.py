@@ -63,13 +63,15 @@ class Caller:
         large = call.size > _PIECE
         body = _pieces(call, middle) if large else b"".join((call.head, middle, call.tail))
         url, parts = self.gateway.url + "/v1/messages", []
-        with self._blamed():
+        try:
             async with self._session.post(url, data=body, headers=headers) as response:
                 while part := await response.content.readany():
                     parts.append(part)
                     if on_data:
                         on_data(part)
-        reply = Reply(response.status, response.headers.get("request-id"), b"".join(parts))
+            reply = Reply(response.status, response.headers.get("request-id"), b"".join(parts))
+        except aiohttp.ClientError as error:  # `check` will find it, as any other wrong reply
+            reply = Reply(0, None, repr(error).encode())
         self._unchecked.append((call, reply))
 
     async def turn(self, workload: Workload) -> None:

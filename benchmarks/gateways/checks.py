@@ -12,7 +12,7 @@ _SERIAL = re.compile(rb"(\[cue \S+ )\d+\]")
 
 
 class Failed(Exception):
-    """The run cannot go on, and its figures count for nothing."""
+    """A gateway did not start, or gave a wrong reply."""
 
 
 class Reply(NamedTuple):

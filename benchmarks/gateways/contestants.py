@@ -33,7 +33,7 @@ LABELS = {
     "litellm": "LiteLLM",
     "off": "think-proxy off",
     "on": "think-proxy on",
-    "cache": "on, with cache",
+    "no-cache": "on, without cache",
     "content": "on, with log_content",
     "traces": "on, with traces",
 }
@@ -41,12 +41,14 @@ LABELS = {
 _FLAGS = {
     "off": ["--think", "off"],
     "on": [],
-    "cache": ["--cache"],
+    "no-cache": ["--no-cache"],
     "content": ["--log-content"],
     "traces": [],
 }
 #: The contestants that hide rounds, and so have a store to fill.
-HIDING = ("on", "cache", "content", "traces")
+HIDING = ("on", "no-cache", "content", "traces")
+#: Other people's gateways. Their wrong replies mark their figures, where ours end the run.
+THIRD_PARTY = ("nginx", "nemo", "litellm")
 #: The peers that write a reply anew, so that its content is checked and not its bytes.
 REWRITING = ("nemo", "litellm")
 
@@ -129,11 +131,7 @@ def _command(name: str, port: int, upstream: str, folder: Path) -> list[object]:
             return _module("benchmarks.gateways.relay", port, upstream, *flags)
         case _ if name in _FLAGS:
             flags = [*_FLAGS[name], "--upstream", upstream, "--state-dir", str(folder / "state")]
-            report = os.environ.get("BENCH_PHASES") if name == "on" else None
-            program = (
-                ("benchmarks.gateways.phases", Path(report).absolute()) if report else ("proxy",)
-            )
-            return _module(*program, "serve", "--port", port, "--admin-port", 0, *flags)
+            return _module("proxy", "serve", "--port", port, "--admin-port", 0, *flags)
         case "nginx":
             config = folder / "nginx.conf"
             config.write_text(_NGINX_CONFIG % (upstream.removeprefix("http://"), port))

@@ -58,3 +58,9 @@ class Figures:
     stall_seconds: dict[Key, list[float]] = field(default_factory=lambda: defaultdict(list))
     request_bytes: dict[str, int] = field(default_factory=dict)
     checked: int = 0
+    #: What was wrong first, wherever a third party's gateway gave a wrong reply.
+    wrong: dict[Key, str] = field(default_factory=dict)
+
+    def mark(self, load: str, name: str) -> str:
+        """What goes after a figure that rests on this workload and contestant."""
+        return " †" if (load, name) in self.wrong else ""

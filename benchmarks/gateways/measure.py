@@ -3,8 +3,8 @@
 import asyncio
 import gc
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +14,7 @@ from time import perf_counter
 from benchmarks.gateways import kernel
 from benchmarks.gateways.caller import Caller, calling
 from benchmarks.gateways.checks import Failed
-from benchmarks.gateways.contestants import HIDING, LABELS, REWRITING, started
+from benchmarks.gateways.contestants import HIDING, LABELS, REWRITING, THIRD_PARTY, started
 from benchmarks.gateways.figures import Figures, Slice
 from benchmarks.gateways.workloads import TIMED, Call, Workload, workload
 
@@ -49,10 +49,13 @@ class Bench:
         for _ in range(figures.size.repeats):
             for name in self._without("direct"):
                 async with self._fresh(name) as caller:
-                    await caller.turn(small)
-                    figures.start_seconds[name].append(perf_counter() - caller.gateway.launched)
-                    await _settled(caller)
-                    figures.idle_bytes[name].append(kernel.resident_bytes(caller.gateway.pids()))
+                    with self._cell("start", caller):
+                        await caller.turn(small)
+                        seconds = perf_counter() - caller.gateway.launched
+                        await _settled(caller)
+                        figures.start_seconds[name].append(seconds)
+                        memory = kernel.resident_bytes(caller.gateway.pids())
+                        figures.idle_bytes[name].append(memory)
 
     async def rounds(self, chosen: list[str], deadline: float) -> None:
         """Every round runs each workload on all contestants, in a new order."""
@@ -64,16 +67,18 @@ class Bench:
             }
             for load in chosen:
                 for caller in entries[load]:
-                    await caller.prepare(self._workload(load))
-                    await caller.verify(workload(load))
-                    await _slice(caller, workload(load), 1, size.seconds)  # to warm up
+                    with self._cell(load, caller):
+                        await caller.prepare(self._workload(load))
+                        await caller.verify(workload(load))
+                        await _slice(caller, workload(load), 1, size.seconds)  # to warm up
             for number in range(size.rounds):
                 began = perf_counter()
                 for load in chosen:
                     for caller in rng.sample(entries[load], len(entries[load])):
                         for table, width in ((figures.alone, 1), (figures.loaded, size.callers)):
-                            taken = await _slice(caller, workload(load), width, size.seconds)
-                            table[load, caller.name].append(taken)
+                            with self._cell(load, caller):
+                                taken = await _slice(caller, workload(load), width, size.seconds)
+                                table[load, caller.name].append(taken)
                 print(f"round {number + 1} of {size.rounds} is done", file=sys.stderr)
                 if 2 * perf_counter() - began > deadline:
                     break
@@ -89,15 +94,9 @@ class Bench:
                         await caller.prepare(held)
                 async with self._fresh(name) as caller:
                     await caller.prepare(Workload(held.scripts, [], []))
-                    async with _streams(caller, caller.calls(held)[0]) as open_one:
-                        # The first ones pay for what is done once, and fill any room in the heap.
-                        sizes = []
-                        for batch in (count // 4, count):
-                            for _ in range(batch):
-                                await open_one()
-                            await _settled(caller)
-                            sizes.append(kernel.resident_bytes(caller.gateway.pids()))
-                    self.figures.stream_bytes[load, name] = (sizes[1] - sizes[0]) / count
+                    with self._cell(load, caller):
+                        growth = await _growth(caller, caller.calls(held)[0], count)
+                        self.figures.stream_bytes[load, name] = growth
 
     async def stalls(self) -> None:
         """The longest silence on streams that tick steadily, while one huge request passes."""
@@ -108,8 +107,9 @@ class Bench:
                 for load in HUGE:
                     await caller.prepare(self._workload(load))
                     for _ in range(self.figures.size.repeats):
-                        stall = await _stall(caller, ticking.plain[0], workload(load))
-                        self.figures.stall_seconds[load, name].append(stall)
+                        with self._cell(load, caller):
+                            stall = await _stall(caller, ticking.plain[0], workload(load))
+                            self.figures.stall_seconds[load, name].append(stall)
                     if name == "on":
                         await caller.verify(workload(load))
 
@@ -121,6 +121,17 @@ class Bench:
         self.figures.request_bytes[name] = workload(name).hiding[0].size
         gc.freeze()  # a collection that walked these histories would count as a gateway's delay
         return workload(name)
+
+    @contextmanager
+    def _cell(self, load: str, caller: Caller) -> Iterator[None]:
+        """Check the replies that the block got. A third party's wrong one only marks this cell."""
+        try:
+            yield
+            caller.check()
+        except Failed as error:
+            if caller.name not in THIRD_PARTY:
+                raise
+            self.figures.wrong.setdefault((load, caller.name), str(error))
 
     @asynccontextmanager
     async def _fresh(self, name: str) -> AsyncIterator[Caller]:
@@ -156,7 +167,6 @@ async def _slice(caller: Caller, load: Workload, width: int, seconds: float) -> 
     await asyncio.gather(*[keep_calling(began + seconds) for _ in range(width)])
     elapsed = perf_counter() - began
     cpu = await _settled(caller) - before
-    caller.check()
     return Slice(latencies, elapsed, cpu)
 
 
@@ -204,6 +214,19 @@ async def _streams(
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def _growth(caller: Caller, call: Call, count: int) -> float:
+    """Of resident memory, for each stream that is held open."""
+    sizes = []
+    async with _streams(caller, call) as open_one:
+        # The first ones pay for what is done once, and fill any room in the heap.
+        for batch in (count // 4, count):
+            for _ in range(batch):
+                await open_one()
+            await _settled(caller)
+            sizes.append(kernel.resident_bytes(caller.gateway.pids()))
+    return (sizes[1] - sizes[0]) / count
 
 
 async def _stall(caller: Caller, ticking: Call, huge: Workload) -> float:

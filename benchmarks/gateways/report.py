@@ -1,6 +1,6 @@
 """The figures as Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import ceil
 from statistics import median
 
@@ -24,18 +24,25 @@ _ABOUT = {
 
 
 def report(figures: Figures, setting: str) -> str:
-    parts = [setting, f"All {figures.checked:,} replies were checked and right."]
+    parts = [setting, *_checks(figures)]
     for load, about in _ABOUT.items():
         if (load, "direct") in figures.alone:
             parts += [f"### {load}", about.format(_size(figures.request_bytes[load]))]
             parts.append(_timed(figures, load))
     parts += [*_start_up(figures), *_open_streams(figures), *_stalls(figures), "### Targets"]
     parts.append(
-        "A ratio is the median of the rounds' ratios, with their range. CPU and latency are "
-        "judged with 1 caller."
+        "A ratio is the median of the rounds' ratios, with their range. It is judged with 1 caller."
     )
     head = ("", "target", "measured", f"{figures.size.callers} callers", "result")
     return "\n\n".join([*parts, _table(head, targets.rows(figures))])
+
+
+def _checks(figures: Figures) -> Iterator[str]:
+    if not figures.wrong:
+        yield f"All {figures.checked:,} replies were checked and right."
+        return
+    yield "Every reply was checked. A † marks figures that rest on a wrong one. The first of each:"
+    yield "\n".join(f"- {load}, `{what}`" for (load, _), what in figures.wrong.items())
 
 
 def _timed(figures: Figures, load: str) -> str:
@@ -55,7 +62,15 @@ def _timed(figures: Figures, load: str) -> str:
             cells = [f"({p50 * 1000:.2f} in all)", f"({_p99(direct) * 1000:.2f} in all)", "", ""]
         samples = sum(len(each.latencies) for each in alone)
         rate = median(each.rate for each in loaded)
-        rows.append((label, *cells[:2], f"{samples:,}", *cells[2:], f"{rate:,.0f}"))
+        rows.append(
+            (
+                label + figures.mark(load, name),
+                *cells[:2],
+                f"{samples:,}",
+                *cells[2:],
+                f"{rate:,.0f}",
+            )
+        )
     head = ("", "added p50 ms, 1 caller", "added p99 ms, 1 caller", "samples", "CPU ms, 1 caller")
     return _table((*head, f"CPU ms, {many}", f"requests/s, {many}"), rows)
 
@@ -67,7 +82,11 @@ def _p99(slices: list[Slice]) -> float:
 
 def _start_up(figures: Figures) -> Iterator[str]:
     rows = [
-        (LABELS[name], f"{median(times) * 1000:,.0f}", _size(median(figures.idle_bytes[name])))
+        (
+            LABELS[name] + figures.mark("start", name),
+            f"{median(times) * 1000:,.0f}",
+            _size(median(figures.idle_bytes[name])),
+        )
         for name, times in figures.start_seconds.items()
     ]
     if rows:
@@ -76,11 +95,11 @@ def _start_up(figures: Figures) -> Iterator[str]:
 
 
 def _open_streams(figures: Figures) -> Iterator[str]:
-    rows = [
-        (label, *[f"{figures.stream_bytes[load, name] / 1000:.0f}" for load in HELD])
-        for name, label in LABELS.items()
-        if (HELD[0], name) in figures.stream_bytes
-    ]
+    def cell(load: str, name: str) -> str:
+        held = figures.stream_bytes.get((load, name))
+        return ("" if held is None else f"{held / 1000:.0f}") + figures.mark(load, name)
+
+    rows = _rows(cell, HELD)
     if rows:
         yield "### Open streams"
         yield (
@@ -92,14 +111,12 @@ def _open_streams(figures: Figures) -> Iterator[str]:
 
 
 def _stalls(figures: Figures) -> Iterator[str]:
-    def cell(times: list[float]) -> str:
-        return f"{max(times) * 1000:.0f} ({median(times) * 1000:.0f})"
+    def cell(load: str, name: str) -> str:
+        times = figures.stall_seconds.get((load, name))
+        text = f"{max(times) * 1000:.0f} ({median(times) * 1000:.0f})" if times else ""
+        return text + figures.mark(load, name)
 
-    rows = [
-        (label, *[cell(figures.stall_seconds[load, name]) for load in HUGE])
-        for name, label in LABELS.items()
-        if (HUGE[0], name) in figures.stall_seconds
-    ]
+    rows = _rows(cell, HUGE)
     if rows:
         yield "### Stalls"
         yield (
@@ -109,6 +126,12 @@ def _stalls(figures: Figures) -> Iterator[str]:
         )
         sizes = [_size(figures.request_bytes[load]) for load in HUGE]
         yield _table(("", f"ms, history of {sizes[0]}", f"ms, one message of {sizes[1]}"), rows)
+
+
+def _rows(cell: Callable[[str, str], str], loads: Sequence[str]) -> list[list[str]]:
+    """A row for each contestant that has something in a cell."""
+    rows = [[label, *(cell(load, name) for load in loads)] for name, label in LABELS.items()]
+    return [row for row in rows if any(row[1:])]
 
 
 def _size(count: float) -> str:

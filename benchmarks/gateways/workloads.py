@@ -12,7 +12,7 @@ from benchmarks.gateways.history import Json, Turn
 from benchmarks.gateways.upstream import Script
 from tests.support.replies import encode, events, frame, new_id, text
 
-MODEL = "claude-sonnet-4-5"
+MODEL = "claude-sonnet-4-6"
 #: Measured in rounds, for time and CPU.
 TIMED = ("small", "stream", "paced", "agent", "foreign", "long", "think")
 TICK = frame(

@@ -3,12 +3,17 @@
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import orjson
 import pytest
 
-from benchmarks.gateways import phases
+from benchmarks.gateways import measure
+from benchmarks.gateways.caller import Caller
 from benchmarks.gateways.checks import Failed, Reply, check_history, check_reply
+from benchmarks.gateways.contestants import Running, started
+from benchmarks.gateways.figures import SIZES, Figures
+from benchmarks.gateways.report import report
 from benchmarks.gateways.workloads import workload
 from tests.support.proxies import ROOT, clean_environment
 
@@ -26,7 +31,8 @@ def test_a_tiny_run_completes_with_every_reply_checked():
     )
     assert done.returncode == 0, done.stderr
     assert re.search(r"All [1-9][\d,]+ replies were checked", done.stdout)
-    for target in ("CPU, agent: on ÷ parsing", "CPU, foreign", "idle memory", "an open stream"):
+    assert "### Open streams" in done.stdout and "### Start-up" in done.stdout
+    for target in ("CPU, small: on ÷ relay", "CPU, stream: on ÷ relay", "CPU, agent: on ÷ parsing"):
         assert re.search(rf"\| {target}.*\| (met|\*\*missed\*\*) \|", done.stdout)
 
 
@@ -50,6 +56,29 @@ def test_wrong_replies_and_histories_are_refused():
         check_history(history, orjson.dumps({"messages": agent.plain[0].upstream_sees}))
 
 
-def test_every_phase_of_the_profile_names_code_that_exists():
-    places = [place for places in phases._PHASES.values() for place in places]
-    assert [name for owner, name in places if not hasattr(owner, name)] == []
+@pytest.mark.parametrize("name", ["nemo", "tuned"])
+async def test_a_third_partys_wrong_reply_marks_its_cell_and_ours_ends_the_run(
+    name, tmp_path, monkeypatch
+):
+    """The upstream itself stands in for each gateway, and one cuts its streams short."""
+    send = Caller.send
+
+    async def send_badly(caller, call, *more):
+        await send(caller, call, *more)
+        if caller.name == name and call.stream:
+            _, reply = caller._unchecked.pop()
+            caller._unchecked.append((call, reply._replace(body=reply.body[:900])))
+
+    figures = Figures(SIZES["tiny"])
+    async with started("upstream", "", tmp_path) as api:
+        monkeypatch.setattr(
+            measure, "started", lambda each, *_: nullcontext(Running(each, api.url))
+        )
+        monkeypatch.setattr(Caller, "send", send_badly)
+        bench = measure.Bench(["direct", name], api.url, tmp_path, figures)
+        with nullcontext() if name == "nemo" else pytest.raises(Failed):
+            await bench.run(["stream", "small"], deadline=0)
+    if name == "nemo":
+        assert list(figures.wrong) == [("stream", "nemo")]
+        small, stream = report(figures, "").split("### ")[1:3]
+        assert "| NeMo Relay |" in small and "| NeMo Relay † |" in stream
