@@ -20,8 +20,8 @@ from proxy.lab.score.show import as_svg
 from proxy.text import count, one_line
 
 _UNEVEN_CACHE = (
-    "off: this arm got no cache markers, and the others did. Their saving in dollars comes from "
-    "caching, which your agent could turn on by itself, and not from thinking."
+    "off: version 0.1 ran trials of this arm without the cache markers that the others got, so "
+    "don't compare its dollars with theirs. For a fair cost, start afresh with another --out."
 )
 
 
@@ -60,14 +60,15 @@ def main(args: Namespace) -> int:
     terms = trials.terms_of(args, words, route, patience=max(5, len(chosen) + 1))
     process.make_state_dir(config)
     with opened(args.out) as folder:
-        folder.adopt(setup_of(words, args.timeout, route, config), chosen)
+        terms = trials.as_begun(terms, folder, config)
+        folder.adopt(setup_of(words, args.timeout, terms.route, config), chosen)
         terms = replace(terms, route=folder.freeze_guards(terms.route))
         used = {arm.policy for arm in chosen}
         folder.freeze(
             {name: path.read_bytes() for name, path in policies.paths().items() if name in used}
         )
         caught, stopped = _run(terms, folder, jobs, replace(config, policies=folder.policies))
-        scores = _show(folder, chosen, jobs, route.cache, args.json)
+        scores = _show(folder, chosen, jobs, terms.route.cache, args.json)
     if not (left := len(remaining(jobs, folder.results))):
         return 0 if args.fail_under is None else _gate(scores, args.fail_under)
     if stopped:
@@ -123,8 +124,10 @@ def _show(
     """Only what this command asked for: the folder may also hold other arms and tasks."""
     names = sorted((arm.name for arm in chosen), key=lambda name: name != "off")
     asked = {job.key for job in jobs}
-    found = sum_up(names, [r for r in folder.results if r.key in asked])
-    if cache and "off" in names and len(names) > 1:
+    results = [result for result in folder.results if result.key in asked]
+    found = sum_up(names, results)
+    unmarked = [r for r in results if r.arm == "off" and r.success is not None and not r.cache]
+    if cache and unmarked and len(names) > 1:
         found.warnings.append(_UNEVEN_CACHE)
     if scored := any(cost.trials for cost in found.costs):
         folder.write("passk.svg", as_svg(found.scores).encode())

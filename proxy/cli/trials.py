@@ -17,6 +17,7 @@ from proxy.config import Config
 from proxy.core.policy import routes
 from proxy.core.wire.errors import ApiError
 from proxy.errors import UserError
+from proxy.lab.compare.folder import Folder
 from proxy.lab.compare.jobs import Job
 from proxy.lab.compare.runner import Runner, Terms, check_command
 from proxy.lab.compare.summary import progress, telling
@@ -74,6 +75,14 @@ def terms_of(args: Namespace, words: list[str], route: routes.Route, patience: i
         budget=args.budget,
         patience=patience,
     )
+
+
+def as_begun(terms: Terms, folder: Folder, config: Config) -> Terms:
+    """The same command resumes a folder that began without the cache, unless it says --cache."""
+    if not terms.route.cache or config.flags.get("cache") or not folder.began_uncached:
+        return terms
+    process.say(f"{folder.path} began without cache markers, so it goes on without them.")
+    return replace(terms, route=replace(terms.route, cache=False))
 
 
 class TrialPrinter:

@@ -38,7 +38,7 @@ async def comparison(upstream, tmp_path):
 
 async def test_guards_hold_their_judge_is_paid_for_and_an_edit_is_noticed(comparison, upstream):
     usage = {"input_tokens": 1000, "output_tokens": 0}
-    rounds = (refund(), "NO. Not yet.", "Shall I?", "right")
+    rounds = (refund(), "Not yet.\nVERDICT: NO", "Shall I?", "right")
     upstream.will(*(reply(block, usage=usage) for block in rounds))
     comparison.tasks("refund")
     (rules := comparison.folder / "g.toml").write_text(AGREED)
@@ -74,16 +74,16 @@ async def test_dollars_cache_content_and_a_redacted_task(comparison, upstream):
         "redact = ['\\w+@\\S+']\n[prices.'claude-*']\ninput = 10\noutput = 100"
     )
     flags = ("--config", "c.toml", "--trials", 1, "--arm", "off,tool:general", "--json")
-    report = json.loads((await comparison.run(*flags, "--cache", "--log-content")).out)
+    report = json.loads((await comparison.run(*flags, "--log-content")).out)
     keys = ("tokens", "dollars", "thinking_tokens", "thinking_dollars", "dollars_per_success")
     assert [[cost[key] for key in keys] for cost in report["costs"]] == [
         [2200, 0.04, 0, 0, 0.04],
         [3300, 0.06, 1100, 0.02, 0.06],
     ]
     assert report["dollars_spent"] == 0.1
-    assert "off: this arm got no cache markers" in report["warnings"][0]
+    assert report["warnings"] == []
     marked = {"tools" in body for body in upstream.bodies if "cache_control" in json.dumps(body)}
-    assert marked == {True}
+    assert marked == {True, False}
     turns = Running("", comparison.folder / "state").log("turn")
     assert "mail [redacted]" in json.dumps([turn["content"] for turn in turns])
 
@@ -99,18 +99,30 @@ def test_an_unknown_price_or_count_is_never_zero():
     assert spending_of_turn(turn, Prices()).thinking_tokens == 3
 
 
-async def test_a_comparison_of_the_first_release_resumes(comparison, upstream):
+def as_version_0_1_left_it(comparison, upstream, **settings):
     shutil.copytree(STORED / "comparison-1", comparison.out)
     setup = json.loads((comparison.out / "setup.json").read_text())
-    (comparison.out / "setup.json").write_text(json.dumps(setup | {"upstream": upstream.url}))
+    (comparison.out / "setup.json").write_text(
+        json.dumps(setup | {"upstream": upstream.url} | settings)
+    )
     (comparison.folder / "agent.sh").write_text(f'exec {shlex.join(TALKER[:-1])} "$1"')
     comparison.tasks("a", "b")
-    flags = ("--trials", 1, "--arm", "off,tool,tool:general")
+    return setup, ("--trials", 1, "--arm", "off,tool,tool:general")
 
+
+async def test_an_old_comparison_whose_off_arm_had_no_markers_says_so(comparison, upstream):
+    setup, flags = as_version_0_1_left_it(comparison, upstream, cache=True)
+    run = await comparison.run(*flags, command=setup["command"])
+    assert run.status == 0 and "don't compare its dollars" in run.out
+
+
+async def test_an_old_comparison_resumes_without_the_cache(comparison, upstream):
+    setup, flags = as_version_0_1_left_it(comparison, upstream)
     run = await comparison.run(*flags, "--cache", command=setup["command"])
     assert run.status == 2 and "whose cache was false, and now it is true" in run.err
     run = await comparison.run(*flags, command=setup["command"])
     assert run.status == 0 and len(comparison.results()) == 6 and len(upstream.seen) == 4
+    assert "goes on without them" in run.err and "cache_control" not in json.dumps(upstream.bodies)
     [dollars] = [line.split() for line in run.out.split("\n") if line.startswith("dollars  ")]
     assert dollars == ["dollars", "unknown", "unknown", "$0.0019"]
     assert "Spent 1,524 tokens ($0.0019+) in all" in run.out

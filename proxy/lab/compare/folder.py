@@ -28,7 +28,7 @@ _private = partial(os.open, mode=0o600)
 _LINE_START = b'{"v":%d,"task":' % RESULTS_VERSION
 _ELSEWHERE = "Undo that to resume, or start afresh with another --out."
 
-#: The first release had none of these settings, so its folders were run at these values.
+#: A `setup.json` that lacks one of these settings is from when it had this value.
 _ADDED = {"cache": False, "hold_text": False, "owner": "credential"}
 _OF_ROUTE = ("upstream", "only_with_tools", "max_rounds", "usage", *_ADDED)
 
@@ -79,6 +79,12 @@ class Folder:
         #: Every token, also those of trials that were cut off and so have no result.
         self.spent = self._read_spent()
 
+    @property
+    def began_uncached(self) -> bool:
+        """Whether trials that count ran without cache markers, so that the rest must too."""
+        has_counted = any(result.success is not None for result in self.results)
+        return has_counted and not (_ADDED | self._setup())["cache"]
+
     def adopt(self, setup: Json, arms: Sequence[ComparedArm]) -> None:
         """Refuse to add trials that would not be comparable with those that count already."""
         counted = [result for result in self.results if result.success is not None]
@@ -126,7 +132,6 @@ class Folder:
         self.spent += more
         with suppress(OSError):  # the results still hold nearly all of it
             self.write("spent.json", msgspec.json.encode(_Spent(self.spent)))
-            self.write("tokens-spent.txt", b"%d\n" % self.spent.tokens)
 
     def create(self, name: str) -> IO[bytes]:
         (self.path / name).parent.mkdir(0o700, exist_ok=True)
@@ -140,7 +145,7 @@ class Folder:
         with suppress(OSError, ValueError):
             kept = msgspec.json.decode((self.path / "spent.json").read_bytes(), type=_Spent).spent
             spent = kept if kept.tokens >= spent.tokens else spent
-        with suppress(OSError, ValueError):  # the first release kept only this file
+        with suppress(OSError, ValueError):  # an older folder may have only this file
             if (more := int((self.path / "tokens-spent.txt").read_bytes()) - spent.tokens) > 0:
                 spent += unpriced(more)
         return spent

@@ -201,6 +201,7 @@ class Runner(Listener):
             conversation=label,
             output=output,
             cost=heard.cost,
+            cache=self._terms.route.cache,
         )
 
     async def _wait(self, child: asyncio.subprocess.Process) -> int | None:

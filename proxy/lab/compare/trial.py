@@ -107,8 +107,9 @@ class Result(msgspec.Struct, kw_only=True):
     policy_version: str | None = None
     conversation: str = ""
     output: str = ""
-    #: Missing from what the first release wrote.
+    #: These two are None in older results. Their `off` arm never got cache markers.
     cost: Spending | None = None
+    cache: bool | None = None
 
     @property
     def key(self) -> tuple[str, str, int]:
