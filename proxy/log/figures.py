@@ -236,13 +236,5 @@ def _has_note(turn: TurnEntry, code: str) -> bool:
     return bool(turn.notes) and any(note.startswith(code) for note in turn.notes)
 
 
-# For the index, until it uses `row_of` and `guard_rows`.
-FIGURES = {
-    name: lambda turn, cost, name=name: getattr(_measure(turn, cost), name) for name in NAMES
-}
-GUARD_FIGURES = {
-    name: lambda check, name=name: (
-        name in (check.outcome, check.next, check.undecided and "undecided")
-    )
-    for name in GUARD_NAMES
-}
+# For the viewer, until it has moved.
+FIGURES, GUARD_FIGURES = NAMES, GUARD_NAMES

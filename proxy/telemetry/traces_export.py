@@ -76,6 +76,9 @@ class Traces(Tracer):
         _HEADERS.inject(headers, trace.set_span_in_context(span, Context()))
         return headers.get("traceparent")
 
+    def forget_turn(self, turn_id: str) -> None:
+        self._open.pop(turn_id, None)
+
     def thought(self, entry: ThoughtEntry) -> None:
         if turn := self._open.get(entry.id):
             turn.thoughts.append(entry)

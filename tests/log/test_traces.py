@@ -75,7 +75,7 @@ async def test_a_judge_has_a_span_and_a_stop_is_on_the_turn(
     monkeypatch.setenv(traces.CAPTURE, str(with_words).lower())
     (tmp_path / "guards.toml").write_text(AGREED + 'model = "judge"')
     proxy = await start("log_content = true", guards=tmp_path / "guards.toml")
-    no = reply("NO. private", usage={"input_tokens": 31})
+    no = reply("private\nVERDICT: NO", usage={"input_tokens": 31})
     upstream.will(reply(refund("private")), no, reply("Shall I?"))
     await post(proxy.url, request("Refund it.", tools=TOOLS))
     turn, first, judge, second = await spans_of(collector, 4)

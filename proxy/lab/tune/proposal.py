@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.config import Config
 from proxy.core.policy.prompt import Policy
-from proxy.core.turn.entry import Content, GuardCheck, Part, ThoughtEntry, TurnEntry
+from proxy.core.turn.entry import REPLY, Content, GuardCheck, Part, ThoughtEntry, TurnEntry
 from proxy.engine.aliases import suffix
 from proxy.engine.outbox import Listener
 from proxy.engine.patterns import redact
@@ -146,8 +146,7 @@ def _turn(turn: TurnEntry, thoughts: Sequence[ThoughtEntry]) -> Iterator[str]:
     steps = [
         (t.round, f"thought: {_shorten(t.thought, _LONGEST_PART)}") for t in thoughts if t.thought
     ]
-    if held := turn.checkpoint:
-        steps += [(held.round, _part(call, "held for a second look: agent")) for call in held.held]
+    steps += [(hold.round, f"held for a second look: {_judged(hold)}") for hold in turn.holds]
     steps += [(part.round or turn.rounds, _part(part, "agent")) for part in content.output]
     steps += [(stop.round, _stop(stop)) for stop in turn.stops]
     yield from (line for _, line in sorted(steps, key=lambda step: step[0]))
@@ -156,9 +155,19 @@ def _turn(turn: TurnEntry, thoughts: Sequence[ThoughtEntry]) -> Iterator[str]:
 
 
 def _stop(stop: GuardCheck) -> str:
-    did = "stopped this, and it was not run" if stop.outcome == "stopped" else "objected to this"
-    call = _part(stop.call or Part("tool_call", name=stop.tool), "agent")
-    return f"guard {stop.name} {did}: {call}\nthe guard's reason: {stop.why or 'not logged'}"
+    undone = "sent" if stop.tool == REPLY else "run"
+    did = (
+        f"stopped this, and it was not {undone}"
+        if stop.outcome == "stopped"
+        else "objected to this"
+    )
+    return (
+        f"guard {stop.name} {did}: {_judged(stop)}\nthe guard's reason: {stop.why or 'not logged'}"
+    )
+
+
+def _judged(check: GuardCheck) -> str:
+    return _part(check.call or Part("tool_call", name=check.tool), "agent")
 
 
 def _part(part: Part, speaker: str) -> str:
