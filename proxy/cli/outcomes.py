@@ -2,17 +2,14 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
 from proxy.cli import options
-from proxy.config import Config
-from proxy.core.turn.entry import TurnEntry
 from proxy.errors import UserError
-from proxy.lab.outcomes import NoMatch, outcome_for, read_outcomes
+from proxy.lab.outcomes import Matcher, NoMatch, read_outcomes, turns_named
 from proxy.log.index import Index
-from proxy.log.rollout.outcomes import record, turns_named
+from proxy.log.rollout.outcomes import record
 from proxy.text import count, one_line
 
 
@@ -20,28 +17,38 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", type=Path, help="CSV or JSONL with conversation, success, reason")
     add("--route", metavar="R", type=str.lower, help="only for this route's conversations")
+    add("--column", metavar="NAME", help="the column that says how it went, if it is not success")
+    add("--good", metavar="A,B", action="append", default=[], help="its good values, as in 4,5")
     options.add_state_dirs(parser)
 
 
 def main(args: Namespace) -> int:
-    rows = read_outcomes(args.file)
+    good_values = [value.strip() for value in ",".join(args.good).split(",") if value.strip()]
+    rows = read_outcomes(args.file, args.column, good_values)
     rated = [row for row in rows if row.success is not None]
     configs = options.load_each(args)
     _check_user(configs[0].state_dir)
-    turns = _find(configs, {name for row in rated for name in row.spellings if name}, args.route)
+    turns = []
+    for config in configs:
+        with closing(Index(config.state_dir, config.prices)) as index:
+            turns += index.ask_when_complete(lambda log: turns_named(log, rated, args.route))
+    matcher = Matcher(rated, turns, args.route)
 
     outcomes, unmatched = [], []
     for row in rated:
         try:
-            outcomes.append(outcome_for(row, turns, args.route))
+            outcomes.append(matcher.outcome_for(row))
         except NoMatch as reason:
             unmatched.append(one_line(f"{row.where}: {row.name!r:.220} {reason}."))
     record(configs[0], outcomes)
 
     for line in unmatched:
         print(line)
-    good = sum(outcome.success for outcome in outcomes)
+    good = sum(bool(outcome.success) for outcome in outcomes)
     print(f"Recorded {count(len(outcomes), 'outcome')}: {good} good, {len(outcomes) - good} bad.")
+    bad_values = sorted({row.rating for row in rated if not row.success})
+    if good_values and bad_values:
+        print(one_line(f"Taken as bad: {', '.join(bad_values):.200}."))
     if repeats := len(outcomes) - len({(o.conversation, o.user, o.owner) for o in outcomes}):
         print(f"{count(repeats, 'row')} replaced an earlier row for the same conversation.")
     if unrated := len(rows) - len(rated):
@@ -49,18 +56,6 @@ def main(args: Namespace) -> int:
     if unmatched:
         print(f"{count(len(unmatched), 'row')} matched nothing.")
     return 1 if unmatched and not outcomes else 0
-
-
-def _find(configs: list[Config], names: set[str], route: str | None) -> dict[str, list[TurnEntry]]:
-    found: dict[str, list[TurnEntry]] = defaultdict(list)
-    for config in configs:
-        with closing(Index(config.state_dir, config.prices)) as index:
-            in_this_log = index.ask_when_complete(
-                lambda indexed: {name: turns_named(indexed, name, route) for name in names}
-            )
-        for name, turns in in_this_log.items():
-            found[name] += turns
-    return found
 
 
 def _check_user(state_dir: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
+from functools import partial
 
 from proxy.cli import options
 from proxy.errors import UserError
@@ -24,9 +25,11 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     since, until = parse_span(args.since, args.until)
     rows = conversations.Rows()
-    for config in options.load_each(args):
+    configs = options.load_each(args)
+    read = partial(conversations.read, by_turn=len(configs) > 1)
+    for config in configs:
         with closing(Index(config.state_dir, config.prices)) as index:
-            rows += index.ask_when_complete(conversations.read)
+            rows += index.ask_when_complete(read)
     found = report(rows, Query(route=args.route, since=since, until=until))
     if args.route and found["routes"] and args.route not in found["routes"]:
         known = ", ".join(found["routes"])

@@ -9,7 +9,7 @@ from proxy.engine import aliases
 
 def new_outcome(
     conversation: str | None,
-    success: bool,
+    success: bool | None,
     reason: str | None = None,
     *,
     source: str,
@@ -17,7 +17,12 @@ def new_outcome(
     owner: str | None = None,
     user: str | None = None,
 ) -> OutcomeEntry:
-    """`conversation` is real or as logged. `owner` and `user` are as logged."""
+    """`conversation` is real or as logged. `owner` and `user` are as logged.
+
+    Give the `user` wherever it is known, so that a purge of that user finds the reason.
+    """
+    # An app may post a user's id as the conversation. The others have looked the name up.
+    may_be_user = source == "api" and not user
     return OutcomeEntry(
         VERSION,
         datetime.now(UTC),
@@ -29,5 +34,5 @@ def new_outcome(
         success=success,
         reason=reason or None,
         source=source,
-        name_as_user=aliases.of_user(conversation),
+        name_as_user=aliases.of_user(conversation) if may_be_user else None,
     )

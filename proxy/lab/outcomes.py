@@ -1,94 +1,193 @@
 """Read a help desk's export as outcomes, and find the conversation that each row is about."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import orjson
 
 from proxy.core.turn.entry import OutcomeEntry, TurnEntry
 from proxy.engine import aliases
 from proxy.engine.outcomes import new_outcome
 from proxy.errors import UserError
-from proxy.lab.rows import CONVERSATION, SUCCESS, as_success, read_rows, text_of
+from proxy.lab.rows import CONVERSATION, SUCCESS, as_success, plain_name, read_rows, text_of
+from proxy.log.lookup import IndexedLog
+from proxy.log.tables import conversation_key
 
-_SUCCESS = (*SUCCESS, "outcome", "resolved", "satisfaction")
-_REASON = ("reason", "comment")
-_NEEDS = "Each outcome needs conversation and success, and may have reason and owner."
-#: A ticket that nobody has rated. The last two are Zendesk's words for that.
-_UNRATED = ("", "offered", "unoffered")
+#: Columns in which a number may be on any scale, so that 1 is the best or the worst.
+_RATINGS = (
+    "satisfaction",
+    "satisfactionscore",
+    "satisfactionrating",
+    "ticketsatisfactionrating",
+    "score",
+    "rating",
+)
+_SUCCESS = (*SUCCESS, "outcome", "resolved", *_RATINGS)
+_REASON = ("reason", "comment", "ticketsatisfactionreason", "ticketsatisfactioncomment")
+_FLAGS = "For a rating, name its column and its good values, as in --column stars --good 4,5."
+_NEEDS = f"Each outcome needs conversation and success. {_FLAGS}"
+#: A ticket that nobody has rated, as a `plain_name`. The last three are Zendesk's words.
+_UNRATED = ("", "na", "null", "unrated", "notrated", "offered", "unoffered", "notoffered")
+#: Zendesk's other spellings of good and bad.
+_WITH_COMMENT = re.compile(r"(?i)[ _]?with(out)?[ _]?comment$")
 
 
 class Row(NamedTuple):
     where: str
     name: str
+    #: As the file has it.
+    rating: str
     #: None if it is not rated.
     success: bool | None
     reason: str
     #: As the log has it, if the file gives one.
     owner: str | None
+    #: The name's column says that it is a user's id.
+    is_user: bool
 
     @property
     def spellings(self) -> tuple[str, str]:
-        """As written, and as meant if a spreadsheet has made 1042.0 of a ticket's number."""
-        return self.name, re.sub(r"^(\d+)\.0$", r"\1", self.name)
+        return self.name, _whole(self.name)
 
 
 class NoMatch(Exception):
     """Its message says why."""
 
 
-def read_outcomes(path: Path) -> list[Row]:
-    columns = {"conversation": CONVERSATION, "success": _SUCCESS}
+def read_outcomes(path: Path, column: str | None, good: Collection[str]) -> list[Row]:
+    """`column` is the one that says how it went. With `good`, any other value there is bad."""
+    verdicts = [plain_name(column)] if column else _SUCCESS
+    columns = {"conversation": CONVERSATION, column or "success": verdicts}
     found = read_rows(text_of(path, "file of outcomes"), str(path), columns, _NEEDS)
-    if not (rows := [_row(where, fields) for where, fields in found]):
+    if not (rows := [_row(where, _flat(fields), verdicts, good) for where, fields in found]):
         raise UserError(f"{path} holds no outcomes. {_NEEDS}")
     return rows
 
 
-def outcome_for(
-    row: Row, turns: Mapping[str, Sequence[TurnEntry]], route: str | None
-) -> OutcomeEntry:
-    """`turns` are of the conversations or users that have each name. Raises `NoMatch`."""
-    name = next((name for name in row.spellings if turns.get(name)), row.name)
-    by_owner = {turn.owner: turn for turn in turns.get(name, ()) if row.owner in (None, turn.owner)}
-    if not by_owner:
-        raise NoMatch("matches no conversation" + (f" on the route {route}" if route else ""))
-    if len(by_owner) > 1:
-        raise NoMatch(f"is a name that {len(by_owner)} owners use. Add an owner column")
-    [turn] = by_owner.values()
-    # Names are taken from the log, so one that was redacted there stays redacted.
-    is_user = not aliases.same(turn.conversation or "", aliases.as_kept(name))
-    return new_outcome(
-        None if is_user else turn.conversation,
-        bool(row.success),
-        row.reason,
-        source="import",
-        route=route,
-        owner=turn.owner,
-        user=turn.user if is_user else None,
+def _flat(fields: dict[str, Any]) -> dict[str, Any]:
+    """Zendesk puts a rating inside its ticket, and one ticket inside an object of its own."""
+    for key in ("ticket", "satisfactionrating"):
+        if isinstance(fields.get(key), dict):
+            inner = {plain_name(name): value for name, value in fields.pop(key).items()}
+            if key == "satisfactionrating":
+                inner[key] = inner.get("score")
+                inner.pop("id", None)  # It is the rating's own.
+            fields = inner | fields
+    return fields
+
+
+def _row(where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Collection[str]) -> Row:
+    name_key = next((key for key in CONVERSATION if key in fields), None)
+    key = next((key for key in verdicts if key in fields), None)
+    if key is None or name_key is None:
+        raise UserError(f"{where}: a field is missing in {fields!r:.120}. {_NEEDS}")
+    rating, owner = _text(fields, key, where), _text(fields, "owner", where)
+    reasons = dict.fromkeys(_text(fields, each, where) for each in _REASON)
+    return Row(
+        where,
+        _text(fields, name_key, where),
+        rating,
+        _success(rating, good, f"{where}: {key}", is_rating=key in _RATINGS),
+        ": ".join(filter(None, reasons)),
+        aliases.owner_given(owner) if owner else None,
+        is_user=name_key == "userid",
     )
 
 
-def _row(where: str, fields: dict[str, Any]) -> Row:
-    key = next((key for key in _SUCCESS if key in fields), None)
-    if key is None or not any(name in fields for name in CONVERSATION):
-        raise UserError(f"{where}: a field is missing in {fields!r:.120}. {_NEEDS}")
-    word = _text(fields, [key], where)
-    success = as_success(word)
-    if success is None and word.lower() not in _UNRATED:
+def _success(word: str, good: Collection[str], where: str, is_rating: bool) -> bool | None:
+    if _whole(word).casefold() in [_whole(each).casefold() for each in good]:
+        return True
+    if plain_name(word) in _UNRATED and word.isascii():  # Stars and thumbs have no letters.
+        return None
+    if good:
+        return False
+    if is_rating and any(map(str.isdigit, word)):
+        raise UserError(f"{where} is {word!r:.60}, and the scale is unknown. {_FLAGS}")
+    success = as_success(_WITH_COMMENT.sub("", word))
+    if success is None:
         raise UserError(
-            f"{where}: {key} is {word!r:.60}. Write true or false (or 1 or 0, or good or bad), "
-            "or leave it empty."
+            f"{where} is {word!r:.60}, and not true, false, 1, 0, good, bad or empty. {_FLAGS}"
         )
-    owner = _text(fields, ["owner"], where)
-    name = _text(fields, CONVERSATION, where)
-    reason = _text(fields, _REASON, where)
-    return Row(where, name, success, reason, aliases.owner_given(owner) if owner else None)
+    return success
 
 
-def _text(fields: dict[str, Any], keys: Sequence[str], where: str) -> str:
-    """The first of these fields that the row has. No other stands in for one that is empty."""
-    key = next((key for key in keys if key in fields), "")
-    if isinstance(value := fields.get(key), dict | list):
+def _whole(text: str) -> str:
+    """As it was meant, if a spreadsheet has made 1042.0 of a whole number."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
+
+
+def _text(fields: dict[str, Any], key: str, where: str) -> str:
+    value = fields.get(key)
+    if isinstance(value, dict | list):
         raise UserError(f"{where}: {key} is {value!r:.60}. Use a string or a number.")
     return "" if value is None else str(value).strip()
+
+
+def turns_named(indexed: IndexedLog, rows: Sequence[Row], route: str | None) -> list[TurnEntry]:
+    """A turn of each conversation that a row may name, and of each user that a split went by."""
+    names = {conversation_key(aliases.as_kept(name)) for row in rows for name in row.spellings}
+    on_route = "(:route IS NULL OR (SELECT route FROM groups WHERE id = group_id) = :route)"
+    listed = "IN (SELECT value FROM json_each(:names))"
+    sql = f"""SELECT min(id), size FROM lines WHERE (conversation {listed} OR owned_name {listed})
+            AND +event = 'turn' AND {on_route} GROUP BY +conversation
+        UNION SELECT min(id), size FROM arms JOIN lines USING (id)
+            WHERE arm IS NOT NULL AND unit != conversation AND {on_route} GROUP BY unit"""
+    lines = indexed.select(sql, names=orjson.dumps(list(names)).decode(), route=route)
+    entries = (entry for line in lines for *_, entry in indexed.line(*line).entries())
+    return [entry for entry in entries if isinstance(entry, TurnEntry)]
+
+
+class Matcher:
+    """Finds whom each row of a file is about, among the turns that `turns_named` gave.
+
+    A file names conversations or users, whichever more of its rows match. It never names both, or
+    the outcome of a ticket that came by phone would go to the user who has its number.
+    """
+
+    def __init__(self, rows: Sequence[Row], turns: Sequence[TurnEntry], route: str | None) -> None:
+        self._route = route
+        self._by_name: dict[str, list[TurnEntry]] = defaultdict(list)
+        self._by_user: dict[str | None, list[TurnEntry]] = defaultdict(list)
+        for turn in turns:
+            if turn.conversation:
+                self._by_name[aliases.suffix(turn.conversation)].append(turn)
+            if turn.arm and turn.user and not turn.named:
+                self._by_user[turn.user].append(turn)
+        users = sum(bool(self._turns(row, of_user=True)) for row in rows)
+        conversations = sum(bool(self._turns(row, of_user=False)) for row in rows)
+        says_users = any(row.is_user for row in rows)
+        self._of_users = users > 0 if says_users else users > conversations
+
+    def outcome_for(self, row: Row) -> OutcomeEntry:
+        """Raises `NoMatch`."""
+        turns = self._turns(row, self._of_users)
+        by_owner = {turn.owner: turn for turn in turns if row.owner in (None, turn.owner)}
+        if not by_owner:
+            where = f" on the route {self._route}" if self._route else ""
+            raise NoMatch(f"matches no {'user' if self._of_users else 'conversation'}{where}")
+        if len(by_owner) > 1:
+            raise NoMatch(f"is a name that {len(by_owner)} owners use. Add an owner column")
+        [turn] = by_owner.values()
+        # Names are taken from the log, so one that was redacted there stays redacted.
+        return new_outcome(
+            None if self._of_users else turn.conversation,
+            bool(row.success),
+            row.reason,
+            source="import",
+            route=self._route,
+            owner=turn.owner,
+            user=turn.user,
+        )
+
+    def _turns(self, row: Row, of_user: bool) -> list[TurnEntry]:
+        for name in row.spellings:
+            if of_user:
+                turns = self._by_user.get(aliases.of_user(name))
+            else:
+                turns = self._by_name.get(aliases.suffix(aliases.as_kept(name)))
+            if turns:
+                return turns
+        return []

@@ -28,7 +28,7 @@ Row = tuple[str, dict[str, Any]]
 
 # What may stand between values: space, commas, comments and Markdown fences.
 _GAP = re.compile(r"(?:[\s,\ufeff]|(?:#|//|```).*)*")
-_LISTS = ("simulations", "results", "outcomes")
+_LISTS = ("simulations", "results", "outcomes", "tickets", "satisfactionratings")
 _YES = {"true", "t", "yes", "y", "pass", "passed", "success", "succeeded", "ok", "good"}
 _NO = {"false", "f", "no", "n", "fail", "failed", "failure", "bad"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
@@ -55,7 +55,7 @@ def read_rows(text: str, file: str, columns: Columns = _TRIAL, needs: str = NEED
         return iter(())
     if _JSON.match(text, start):
         return json_rows(text, file, needs=needs)
-    return _table(text, file, columns)
+    return _table(text, file, columns, needs)
 
 
 def as_success(word: str, is_reward: bool = False) -> bool | None:
@@ -138,10 +138,10 @@ def _unwrap(value: Any, file: str, line: int, bare: str, needs: str) -> Iterator
         yield _fields(item.items(), where)
 
 
-def _table(text: str, file: str, columns: Columns) -> Iterator[Row]:
+def _table(text: str, file: str, columns: Columns, needs: str) -> Iterator[Row]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))  # Cells may hold transcripts.
     lines = io.StringIO(text).readlines()
-    above, delimiter, header = _header(lines, file, columns)
+    above, delimiter, header = _header(lines, file, columns, needs)
     names = [plain_name(name) for name in header]
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
     line = above
@@ -170,7 +170,9 @@ def _check_quotes(lines: list[str], delimiter: str, where: str) -> None:
         raise UserError(f"{where}: {lines[0].strip()!r:.80} opens a quote. Close it.") from None
 
 
-def _header(lines: list[str], file: str, columns: Columns) -> tuple[int, str, list[str]]:
+def _header(
+    lines: list[str], file: str, columns: Columns, needs: str
+) -> tuple[int, str, list[str]]:
     """Find the row that names the columns, below any titles, and the delimiter that it uses."""
     for index, line in enumerate(lines[:100]):
         for delimiter in sorted(",;\t|", key=lambda each: each not in line):
@@ -181,5 +183,5 @@ def _header(lines: list[str], file: str, columns: Columns) -> tuple[int, str, li
     first = next(line.strip() for line in lines if line.strip())
     raise UserError(
         f"{file}: found no header row with {' and '.join(columns)}; the file begins "
-        f"{first!r:.80}. Name the columns in a row above, as in {','.join(columns)}."
+        f"{first!r:.80}. Name the columns in a row above, as in {','.join(columns)}. {needs}"
     )

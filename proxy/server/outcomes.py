@@ -1,10 +1,12 @@
 """`POST /think/outcomes`: an app or a help desk says how a conversation went."""
 
 import asyncio
+import hmac
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
+from proxy.config.schema import is_loopback
 from proxy.core.policy.routes import DEFAULT, Route
 from proxy.core.wire.codec import dumps, loads_or_none
 from proxy.core.wire.errors import ApiError
@@ -19,6 +21,10 @@ PATHS = ("/think/outcomes", "/think/outcomes/")
 _MOST_MB = 1 / 16
 _PATIENCE_SECONDS = 10
 _EXAMPLE = 'Send JSON such as {"conversation": "ticket-1", "success": true, "reason": "solved"}.'
+_BEYOND_LOOPBACK = (
+    "the proxy listens beyond loopback and route {} has no proxy keys, so an outcome needs the "
+    "admin token as its API key. Set THINK_PROXY_ADMIN_TOKEN, or name a route that has keys."
+)
 
 
 class _Posted(NamedTuple):
@@ -33,7 +39,9 @@ async def serve(services: Services, exchange: Exchange, named_route: Route | Non
     route = named_route or config.routes[DEFAULT]
     admits = partial(_admits, exchange)
     if not admits(route):
-        raise credentials.refusal(route, request.headers)
+        if route.proxy_key_env:
+            raise credentials.refusal(route, request.headers)
+        raise ApiError(401, _BEYOND_LOOPBACK.format(route.name))
     if request.method != "POST":
         raise ApiError(405, f"outcomes are posted. {_EXAMPLE}")
     if "Origin" in request.headers:  # or any site could write to a proxy on its visitor's machine
@@ -74,7 +82,14 @@ async def _is_written(outbox: Outbox, ticket: Ticket) -> bool:
 
 def _admits(exchange: Exchange, route: Route) -> bool:
     given = [*exchange.credentials, *filter(None, [exchange.proxy_key])]
-    return not route.proxy_key_env or credentials.has_proxy_key(route, given)
+    token = exchange.config.admin_token.encode(errors="replace")
+    if token and any(hmac.compare_digest(each.encode(errors="replace"), token) for each in given):
+        return True
+    if route.proxy_key_env:
+        return credentials.has_proxy_key(route, given)
+    # An edit of `host` takes effect at the next start, so the socket is asked too.
+    own_address = exchange.request.get_extra_info("sockname", ("",))[0]
+    return is_loopback(exchange.config.host) and is_loopback(own_address)
 
 
 def _read(body: bytes) -> _Posted:
@@ -88,7 +103,7 @@ def _read(body: bytes) -> _Posted:
         raise ApiError(400, f"success must be true or false, without quotes. {_EXAMPLE}")
     if not isinstance(reason := fields.get("reason"), str | None):
         raise ApiError(400, f"reason must be text. {_EXAMPLE}")
-    return _Posted(conversation, None if conversation else user_id, success, reason)
+    return _Posted(conversation, user_id, success, reason)
 
 
 def _name(value: object) -> str | None:

@@ -1,24 +1,14 @@
-"""`report`, `outcomes` and their statistics, on made-up logs."""
+"""`report` and its statistics, on made-up logs."""
 
-import json
 import random
 import re
 import shutil
-from contextlib import closing
 from math import log
 
 import pytest
 
-from proxy.cli import main
-from proxy.config import Config
-from proxy.engine import aliases
-from proxy.engine.outcomes import new_outcome
-from proxy.log.index import Index
 from proxy.log.rollout import evidence
 from proxy.log.rollout.evidence import Count
-from proxy.log.rollout.outcomes import record
-from proxy.log.tables import conversation_key
-from proxy.viewer.rollout import outcome_of, successes
 from tests.log.sample import ago, append, rotate, turn
 from tests.rollout import simulate
 
@@ -37,16 +27,6 @@ def conversations(arm, good, bad, unlabelled=0, weights=EVEN, **fields):
         lines.append(turn(conversation=name, named=True, arm=arm, weights=weights) | fields)
         lines += [] if success is None else [outcome(name, success)]
     return lines
-
-
-@pytest.fixture
-def command(tmp_path, capsys):
-    def command(*words, status=0):
-        assert main([*map(str, words), "--state-dir", str(tmp_path)]) == status
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in words else out + err
-
-    return command
 
 
 @pytest.fixture
@@ -132,6 +112,13 @@ def test_a_winner_beats_every_other_arm(report):
     assert found["winner"] == "tool" and len(found["comparisons"]) == 3
 
 
+def test_the_forecast_is_against_the_nearest_rival(report):
+    four = {"off": 1, "tool": 10, "native": 10, "tool:shop": 10}
+    rates = [("off", 3, 7), ("tool", 80, 20), ("native", 75, 25), ("tool:shop", 60, 40)]
+    found = report(*[conversations(*each, weights=four) for each in rates])
+    assert "tool is 5.0 points ahead of native" in found["verdict"]
+
+
 def test_an_arm_that_was_replaced_keeps_no_other_from_winning(report):
     second = {"off": 1, "native": 1}
     found = report(
@@ -169,7 +156,7 @@ def test_a_winner_over_every_arm_stays_the_winner_when_it_leaves(report):
 
 
 def test_a_log_and_an_earlier_copy_of_it_count_once(report, command, tmp_path):
-    priced = {"model": "claude-sonnet-4-5"}
+    priced = {"model": "claude-sonnet-4-6"}
     said = turn(conversation="c", named=True, arm="off", **priced)
     report(conversations("tool", 2, 1, **priced), [said | {"weights": EVEN}])
     report([turn(notes=["no_arm: why"])])
@@ -180,6 +167,20 @@ def test_a_log_and_an_earlier_copy_of_it_count_once(report, command, tmp_path):
     alone = report([said | {"ts": ago()}])
     assert alone["arms"][0]["seconds"] == 7.5
     assert command("report", "--json", "--state-dir", copy) == alone
+
+
+def test_a_copy_of_a_logs_tail_counts_once_beside_it_or_in_it(report, command, tmp_path):
+    said = {"conversation": "c", "named": True, "arm": "off", "model": "claude-sonnet-4-6"}
+    turns = [turn(f"t{n}", ts=ago(seconds=60 - n), **said) for n in range(5)]
+    turns[0]["weights"] = EVEN
+    alone = report(turns)
+    assert alone["arms"][0]["dollars"] > 0
+    (copy := tmp_path / "copy").mkdir()
+    append(copy, *turns[1:])
+    assert command("report", "--json", "--state-dir", copy)["arms"][0] == pytest.approx(
+        alone["arms"][0]
+    )
+    assert report(turns[1:]) == alone
 
 
 def test_what_is_left_out_is_told_once_and_for_the_time_asked(report):
@@ -252,6 +253,12 @@ def test_the_share_that_broke_a_guards_rule_needs_no_outcomes(report, command):
     assert "tool minus off, broke a guard's rule: -50.0 points" in command("report")
 
 
+def test_a_held_call_breaks_no_rule(report):
+    held = [{"name": "check_before", "tool": "refund", "outcome": "held"}]
+    found = report(conversations("off", 1, 0), conversations("tool", 1, 0, guards=held))
+    assert [(arm["stopped"], arm["stopped_share"]) for arm in found["arms"]] == [(0, None)] * 2
+
+
 def test_a_period_chooses_by_the_start_and_takes_late_turns_and_outcomes(report, tmp_path):
     def said(name, days, **fields):
         return turn(conversation=name, named=True, arm="off", ts=ago(days=days), **fields)
@@ -276,7 +283,7 @@ def test_each_route_is_its_own_experiment(report, command):
 
 
 def test_stats_counts_conversations_and_the_cost_of_one(tmp_path, command):
-    priced = {"model": "claude-sonnet-4-5"}
+    priced = {"model": "claude-sonnet-4-6"}
     append(tmp_path, *[turn(conversation=name, **priced) for name in "aab"])
     append(tmp_path, turn(conversation="a", route="other", ts=ago(days=2), **priced))
     found = command("stats", "--json")
@@ -284,73 +291,3 @@ def test_stats_counts_conversations_and_the_cost_of_one(tmp_path, command):
     assert found["total"]["dollars_per_conversation"] == found["total"]["dollars"] / 2 > 0
     assert command("stats", "--json", "--until", "1d")["total"]["conversations"] == 1
     assert re.search(r"total +2 +\$0\.\d+\n", command("stats"))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "conversation,success,reason\n007,true,\n1042,false,late\ngone,true,\nopen,,\n",
-        "\ufeffTicket ID;Satisfaction;Comment\r\n007;Good;\r\n1042.0;BAD;late\r\ngone;good;\r\n"
-        "open;Unoffered;\r\n",
-        '\n{"conversation": "007", "success": 1}\n'
-        '{"conversation": 1042, "success": false, "reason": "late"}\n'
-        '{"conversation": "gone", "success": true}\n{"conversation": "open", "success": null}',
-    ],
-)
-def test_an_import_says_which_rows_matched_nothing(tmp_path, command, text):
-    append(tmp_path, *[turn(conversation=name) for name in ("007", "1042", "open")])
-    (file := tmp_path / "desk").write_bytes(text.encode())
-    assert command("outcomes", file).splitlines() == [
-        f"{file}, line 4: 'gone' matches no conversation.",
-        "Recorded 2 outcomes: 1 good, 1 bad.",
-        "Skipped 1 row with no rating.",
-        "1 row matched nothing.",
-    ]
-    lines = map(json.loads, (tmp_path / "thoughts.jsonl").read_text().splitlines()[3:])
-    assert [(line["conversation"], line["success"], line["reason"]) for line in lines] == [
-        ("007", True, None),
-        ("1042", False, "late"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "status", "cause"),
-    [
-        ("conversation,success\ntrip,yes\ntrip,4\n", 2, "line 3: success is '4'"),
-        ("name,stars\ntrip,4\n", 2, "no header row with conversation and success"),
-        ('{"conversation": "trip"}', 2, "line 1: a field is missing"),
-        ("[1]", 2, "no header row"),
-        ("", 2, "holds no outcomes"),
-        ("conversation,success\nother,yes\n", 1, "1 row matched nothing"),
-        ('{"conversation": "\\ud83d", "success": true}', 1, "1 row matched nothing"),
-    ],
-)
-def test_a_bad_file_records_nothing(tmp_path, command, text, status, cause):
-    append(tmp_path, turn())
-    (file := tmp_path / "desk").write_text(text)
-    assert cause in command("outcomes", file, status=status)
-    assert "outcome" not in (tmp_path / "thoughts.jsonl").read_text()
-
-
-def test_an_import_takes_a_name_as_written_first_and_says_where_it_looked(tmp_path, command):
-    append(tmp_path, *[turn(conversation=name) for name in ("2", "2.0")])
-    (file := tmp_path / "desk").write_text("conversation,success\n2.0,yes\n")
-    assert "on the route shop." in command("outcomes", file, "--route", "shop", status=1)
-    command("outcomes", file)
-    last = (tmp_path / "thoughts.jsonl").read_text().splitlines()[-1]
-    assert json.loads(last)["conversation"] == "2.0"
-
-
-def test_an_outcome_can_be_recorded_and_looked_up_without_the_proxy(tmp_path):
-    config = Config(state_dir=tmp_path, redact=(re.compile(r"\d+"),))
-    logged = aliases.alias("ticket 7", "ticket [redacted]")
-    append(tmp_path, turn(conversation="abc", user=aliases.of_user("ann"), arm="off"))
-    append(tmp_path, turn("t2", conversation=logged), turn("t3", conversation="other"))
-    ticket, abc, other = map(conversation_key, ("ticket 7", "abc", "other"))
-    given = [("ticket 7", True), ("ann", True), (logged, False, "order 12")]
-    record(config, [new_outcome(*each, source="viewer") for each in given])
-    with closing(Index(tmp_path)) as index:
-        assert index.ask(lambda log: outcome_of(log, ticket)).reason == "order [redacted]"
-        assert index.ask(lambda log: outcome_of(log, abc)).success
-        assert index.ask(lambda log: outcome_of(log, other)) is None
-        assert index.ask(successes) == {ticket: False, abc: True}

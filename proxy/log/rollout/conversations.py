@@ -5,13 +5,14 @@ one `metadata.user_id` did. Its turns, and its outcome, may each be in another r
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
 
 from proxy.log.lookup import IndexedLog
+from proxy.log.rollout.outcomes import Chat, Chats, Outcome, all_chats, all_outcomes, holding
 from proxy.log.tables import SECOND
 from proxy.prices import Dollars
 
@@ -33,7 +34,7 @@ class Start(NamedTuple):
 
 
 class Turns(NamedTuple):
-    """Those of a conversation's turns in one file that have the same names, added up."""
+    """One turn, or the sum of a conversation's turns in one file that have the same names."""
 
     first_at: int
     route: str
@@ -51,14 +52,6 @@ class Turns(NamedTuple):
     stopped: float
 
 
-class Outcome(NamedTuple):
-    at: int
-    route: str | None
-    conversation: int | None
-    user: int | None
-    success: int
-
-
 @dataclass
 class Rows:
     """What one index holds about splits. Several add up."""
@@ -66,12 +59,16 @@ class Rows:
     starts: list[Start] = field(default_factory=list)
     turns: list[Turns] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
+    chats: list[Chat] = field(default_factory=list)
 
     def __add__(self, other: "Rows") -> "Rows":
-        """A log may come twice, as with last week's copy. Then the fuller of two sums counts."""
-        fullest_last = sorted(self.turns + other.turns, key=lambda turns: turns.number)
-        once = {(t.first_at, t.route, t.unit, t.conversation): t for t in fullest_last}
-        return Rows(self.starts + other.starts, [*once.values()], self.outcomes + other.outcomes)
+        """Logs may overlap, as with last week's copy. A turn counts once, if read `by_turn`."""
+        return Rows(
+            self.starts + other.starts,
+            list(dict.fromkeys(self.turns + other.turns)),
+            self.outcomes + other.outcomes,
+            self.chats + other.chats,
+        )
 
 
 @dataclass
@@ -99,7 +96,7 @@ class Found(NamedTuple):
     conversations: list[Conversation]
     #: How many conversations have an arm, but no first turn in the logs.
     headless: int
-    #: How many names have an outcome for this route, but no turn on a route with a split.
+    #: How many names have an outcome for this route, but no turn.
     unmatched: int
     #: How many turns stayed out of the split.
     left_out: int
@@ -108,19 +105,20 @@ class Found(NamedTuple):
 _ARM_TURNS = "FROM arms CROSS JOIN turns USING (id) JOIN groups ON groups.id = turns.group_id"
 
 
-def read(indexed: IndexedLog) -> Rows:
+def read(indexed: IndexedLog, by_turn: bool = False) -> Rows:
+    """`by_turn` gives each turn a row of its own, which takes far more memory."""
     starts = f"""SELECT at - CAST(seconds * {SECOND} AS INTEGER), route, unit, arm, weights
         {_ARM_TURNS} WHERE weights IS NOT NULL"""
     turns = f"""SELECT min(turns.at), route, unit, conversation, arm, policy_version, count(*),
             total(known_dollars), total(turns_of_unknown_cost), total(seconds),
             total(errors + refusals), total(checked), total(turns_with_stop + turns_with_would_stop)
         {_ARM_TURNS} JOIN lines ON lines.id = arms.id
-        GROUP BY groups.id, unit, conversation, arm"""
-    outcomes = f"SELECT {', '.join(Outcome._fields)} FROM outcomes ORDER BY id"
+        GROUP BY groups.id, unit, conversation, arm {", turns.at" if by_turn else ""}"""
     return Rows(
         [Start(*row) for row in indexed.select(starts)],
         [Turns(*row) for row in indexed.select(turns)],
-        [Outcome(*row) for row in indexed.select(outcomes)],
+        all_outcomes(indexed),
+        all_chats(indexed),
     )
 
 
@@ -135,27 +133,26 @@ def on_route(rows: Rows, route: str, is_within: Callable[[int], bool]) -> Found:
     for start in starts:
         by_unit.setdefault(start.unit, Conversation(start.arm, start.at, shares[start.weights]))
 
-    # An outcome may name one of a user's conversations, by the name that the log made up for it.
-    units_of_name: dict[int | None, set[int]] = defaultdict(set)
     headless, left_out = set(), 0
     for turns in (each for each in rows.turns if each.route == route):
         if turns.arm is None:
             left_out += turns.number if is_within(turns.first_at) else 0
         elif conversation := by_unit.get(turns.unit):
-            units_of_name[turns.conversation].add(turns.unit)
             _add(conversation, turns)
         elif is_within(turns.first_at):
             headless.add(turns.unit)
 
-    known = {key for turns in rows.turns for key in (turns.unit, turns.conversation)}
-    unmatched = set()
-    for outcome in _oldest_first(rows.outcomes, route):
-        keys = outcome.conversation, outcome.user, *units_of_name.get(outcome.conversation, ())
-        if conversation := next((by_unit[key] for key in keys if key in by_unit), None):
-            conversation.success = bool(outcome.success)
+    chats, given, unmatched = Chats(rows.chats), defaultdict(list), set()
+    for outcome in rows.outcomes:
+        subjects = chats.meant_by(outcome)
+        for subject in subjects:
+            given[subject].append(outcome)
         is_timely = starts and outcome.at >= starts[0].at and is_within(outcome.at)
-        if is_timely and known.isdisjoint(keys):
+        if is_timely and not subjects and outcome.route in (route, None):
             unmatched.add(outcome.conversation or outcome.user)
+    for unit, conversation in by_unit.items():
+        if latest := holding(given[route, unit]):
+            conversation.success = bool(latest.success)
     chosen = [each for each in by_unit.values() if is_within(each.began)]
     return Found(chosen, len(headless), len(unmatched), left_out)
 
@@ -170,10 +167,6 @@ def _add(conversation: Conversation, turns: Turns) -> None:
         conversation.changed_arm = True
     elif turns.policy_version:
         conversation.policy_versions.add(turns.policy_version)
-
-
-def _oldest_first(outcomes: Iterable[Outcome], route: str) -> list[Outcome]:
-    return sorted((each for each in outcomes if each.route in (route, None)), key=lambda o: o.at)
 
 
 def _shares(weights: str) -> Shares:

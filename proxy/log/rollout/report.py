@@ -186,7 +186,8 @@ def _verdict(
 
     compared = [arm for arm in rivals if against(arm)]
     leader = winner or max(compared, key=lambda arm: min(gap.value for _, gap in against(arm)))
-    other, gap = min(against(leader), key=lambda pair: pair[1].low)
+    # The nearest rival is the one with the best rate, of those that are not yet beaten.
+    other, gap = min(against(leader), key=lambda pair: (pair[1].low > 0, pair[1].value))
     if winner:
         rival = other if len(rivals) == 2 else f"every other arm, the closest being {other}"
         return (
