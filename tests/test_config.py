@@ -1,13 +1,16 @@
 import re
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from proxy import config
+from proxy.cli import main, options
 from proxy.config.schema import MODEL_KEYS, TOP_KEYS
 from proxy.core.wire import notes
 from proxy.errors import UserError
-from proxy.server.settings import Settings
-from tests.support.proxies import ROOT, cli
+from tests.support.chat import post
+from tests.support.proxies import ROOT
 
 SAMPLE = 'policy = "retail"\nmax_rounds = 3\n\n[routes.support]\nthink = "tool"\n'
 
@@ -68,13 +71,20 @@ def test_a_file_as_people_save_it(load, saved):
         ("idle_seconds = nan", "idle_seconds: nan is not valid. Use a number above 0"),
         ("upstream = 'https://me:hunter2@host'", "upstream: the value is not valid. Use an http"),
         ("upstream = 'https://host/v1/'", "upstream: the value is not valid. Leave out /v1"),
-        ("redact = ['(']", "redact: ['('] is not valid. Fix the regular expression"),
+        ("redact = ['(']", "redact: the value is not valid. Fix the regular expression"),
         ("api_key_env = 'KEY'", "route default: set both api_key_env and proxy_key_env"),
         ("[routes.a]\n[routes.A]", "routes.A: the name is taken"),
         ("[routes.'a b']", "routes.a b: a route's name stands in URLs"),
         ("admin_host = '0.0.0.0'", "admin_host: beyond loopback the admin listener needs a token"),
         ("routes = 1", "routes: write each entry as a section"),
         ("models = ['a']", "models: put it under [routes.NAME]"),
+        (r'redact = ["\bcard"]', r"redact: in double quotes, TOML reads \b as a backspace"),
+        ("locked = 2", "locked: 2 is not valid. Use true or false"),
+        ("upstream = 'http://host:port'", "upstream: the value is not valid. Use an http"),
+        ("store = 'redsi://:hunter2@host'", "store: the value is not valid. Use sqlite"),
+        ("[route.a]", "route: unknown key. Did you mean routes?"),
+        ("[model_table.a]\nmode = 'off'", "\"a\".mode: 'off' is not valid. Use one of: "),
+        ("Port = 1\nport = 2", "port: it is set twice"),
         ("policy = general", "not valid TOML"),
     ],
 )
@@ -89,10 +99,69 @@ def test_every_setting_and_note_is_documented():
     assert [name for name in [*TOP_KEYS, *MODEL_KEYS, *codes] if f"`{name}`" not in docs] == []
 
 
-@pytest.mark.parametrize(("pattern", "warns"), [(r'"\bcard\b"', True), (r"'\bcard\b'", False)])
-def test_a_backspace_in_a_pattern_is_warned_of(load, tmp_path, pattern, warns):
-    told = []
-    settings = Settings(load(f"redact = [{pattern}]", state_dir=tmp_path / "state"), told.append)
-    assert ["single quotes" in line for line in told] == [True] * warns
-    done = cli("check", "--config", settings.config.file, "--state-dir", tmp_path / "state")
-    assert (done.returncode, "single quotes" in done.stdout) == (0, warns)
+def test_a_mistake_in_a_flag_or_a_variable_names_it(load):
+    with pytest.raises(UserError, match=r"^--port: 'x' is not valid. Use a whole number"):
+        load("", port="x")
+    with pytest.raises(UserError, match=r"^THINK_PROXY_USAGE: 'all' is not valid. Use one of"):
+        load("", {"THINK_PROXY_USAGE": "all"})
+
+
+def test_a_pattern_keeps_its_spaces_and_backslashes(load):
+    assert [each.pattern for each in load(r"redact = ' \bcard '").redact] == [r" \bcard "]
+
+
+HOLDS_KEY = "api_key_env = 'HELD'\nproxy_key_env = 'TICKETS'\n[routes.other]\n"
+SIGNS = "upstream = 'https://bedrock-runtime.us-east-1.amazonaws.com'\nauth = 'aws'\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "credential"),
+    [
+        (HOLDS_KEY + "upstream = 'https://API.anthropic.com/prefix'", ("HELD", "caller")),
+        (HOLDS_KEY + "upstream = 'https://example.com'", ("", "caller")),
+        (HOLDS_KEY + "upstream = 'https://example.com'\napi_key_env = 'HELD'", ("HELD", "caller")),
+        (SIGNS + "[routes.other]", ("", "aws")),
+        (SIGNS + "[routes.other]\nupstream = 'https://example.com'", ("", "caller")),
+    ],
+)
+def test_a_credential_is_inherited_only_for_the_same_host(load, source, credential):
+    route = load(source).routes["other"]
+    assert (route.api_key_env, route.auth) == credential
+
+
+@pytest.mark.parametrize("other", ["http://api.anthropic.com", "https://a.services.ai.azure.com"])
+def test_a_route_that_is_left_with_no_credential_for_a_cloud_is_refused(load, other):
+    with pytest.raises(UserError, match=r"route other: .* none is inherited from another host"):
+        load(HOLDS_KEY + f"upstream = '{other}'")
+
+
+async def test_another_host_gets_neither_the_held_key_nor_the_proxy_key(start, monkeypatch):
+    monkeypatch.setenv("HELD", "sk-test-held-by-the-route")
+    monkeypatch.setenv("TICKETS", "a-long-ticket")
+    seen = []
+
+    async def note(asked):
+        seen.append(str(asked.headers))
+        return web.json_response({})
+
+    async with RawTestServer(note) as other:
+        proxy = await start(HOLDS_KEY + f"upstream = 'http://127.0.0.1:{other.port}'")
+        for key, status in (("a-long-ticket", 200), ("wrong", 401)):
+            headers = {"x-api-key": key, "x-think-route": "other"}
+            answer = await post(proxy.url, None, headers, path="/v1/models", method="GET")
+            assert answer.status == status
+    [headers] = seen
+    assert "sk-test" not in headers and "ticket" not in headers
+
+
+@pytest.mark.parametrize("flag", ["--guards", "--config"])
+def test_a_second_file_of_safety_settings_is_refused(flag, capsys):
+    with pytest.raises(SystemExit):
+        main(["check", flag, "one.toml", flag, "two.toml"])
+    assert f"{flag} was given more than once" in capsys.readouterr().err
+
+
+def test_guards_that_a_command_would_bypass_are_refused(load, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
+    with pytest.raises(UserError, match="the guards would do nothing"):
+        options.bypass_warnings(load("guards = 'rules.toml'").routes["default"])

@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from proxy.config.policies import Policies, read, warnings
-from proxy.core.policy.prompt import Policy
+from proxy.config.policies import Policies, read
 from proxy.errors import UserError
 
 SAMPLE = (
@@ -42,7 +41,7 @@ def test_a_file_as_people_save_it(tmp_path, saved):
         (" \n", "the policy is empty"),
         ("+++\nsummary = 'a'\nRule.", "Close it with a line of +++"),
         ("\n+++\n\nsummary = a\n+++\nRule.", "line 4"),
-        ("+++\nnative = 1\n+++\nRule.", "native: 1 is not valid. Use text in quotes"),
+        ("+++\nnative = 1\n+++\nRule.", "native: 1 is not valid. Use some text in quotes"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_fix(tmp_path, source, said):
@@ -60,7 +59,10 @@ def test_a_mistake_names_the_file_and_the_fix(tmp_path, source, said):
         ('# Title\n\n+++\ncheck_before = ["cancel_*"]\n+++\nRule.', "check_before does nothing"),
         ('+++\n+++\ncheck_before = "a"\nRule.', "check_before does nothing"),
         ('Rule.\n+++ native +++\ncheck_before = "a"', "check_before does nothing"),
-        ("---\ntitle: Ours\ndescription: Think.\n---\nRule.", "description does nothing"),
+        ("---\ntitle: Ours\ndescription: Think.\n---\nRule.", "title does nothing"),
+        ('\n---\n\n# Ours\ncheck_befor = ["a"]\n---\nRule.', "check_befor does nothing"),
+        ("# Title\n---\ntitle: Ours\nsummary: Think.\n---\nRule.", "summary does nothing"),
+        ("Rule.\n\n---\nSummary: check before you act.\n\nMore.", None),
         ('# Title\n+++\nnative = "Check."\n+++\nRule.', "native does nothing"),
         ('+++\ncheck_before = ["book", "cancel_.*"]\n+++\nRule.', "'cancel_.*'"),
         ('+++\ncheck_before = "^(cancel|book)$"\n+++\nRule.', "regular expression"),
@@ -70,24 +72,18 @@ def test_a_mistake_names_the_file_and_the_fix(tmp_path, source, said):
         ("Summary: be careful.\n\n---\n\nSummary: check before you act.\n\n---\nMore.", None),
     ],
 )
-def test_a_setting_that_does_nothing_loads_with_a_warning(tmp_path, source, said):
-    (tmp_path / "a.md").write_text(source)
-    told = []
-    policies = Policies(tmp_path, advise=told.append)
-    for _ in range(2):
-        policy = policies.get("a")
-    assert told == warnings(policies) and len(told) == bool(said)
-    assert all(said in line and "a.md" in line for line in told)
-    if not source.startswith("+++") and "+++ native" not in source:  # as it always loaded
-        assert policy.version == Policy("a", source).version
+def test_a_setting_that_would_do_nothing_is_refused(tmp_path, source, said):
+    (path := tmp_path / "a.md").write_text(source)
+    if said is None:
+        assert source.endswith(read(path).prompt)
+        return
+    with pytest.raises(UserError, match=f"a.md: .*{re.escape(said)}"):
+        read(path)
 
 
-async def test_a_running_proxy_warns_of_it_at_the_start_and_after_an_edit(start, tmp_path):
-    (tmp_path / "a.md").write_text('+++\ncheck_before = "cancel_.*"\n+++\nRule.')
+async def test_a_running_proxy_keeps_the_version_whose_settings_work(start, tmp_path):
+    (tmp_path / "a.md").write_text('+++\ncheck_before = "cancel_*"\n+++\nRule.')
     proxy = await start(policies=tmp_path)
-    settings = proxy.inside.services.settings
-    assert len(proxy.reports) == 1 and "regular expression" in proxy.reports[0]
-    (tmp_path / "a.md").write_text('# Title\n+++\ncheck_before = "cancel_*"\n+++\nRule.')
-    settings.policies.get("a")
-    assert "does nothing" in proxy.reports[1]
-    assert settings.warned == proxy.reports  # which `run` shows when its command ends
+    (tmp_path / "a.md").write_text('---\ncheck_before = "cancel_*"\n---\nAnother rule.')
+    assert proxy.inside.services.settings.policies.get("a").check_before == ("cancel_*",)
+    assert "does nothing" in proxy.reports[0]

@@ -37,8 +37,8 @@ COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     """Of a repeated flag, argparse keeps the last value and says nothing. This one tells the user.
 
-    Every command's parser is one of these. Scripts add flags to override earlier ones, so it only
-    warns, unless the command calls `set_defaults(refuses_repeats=True)`.
+    It refuses where the lost value would have held a safety setting, and for every flag of a
+    command that calls `set_defaults(refuses_repeats=True)`. Otherwise it warns.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -52,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
         if self._given.get(action.dest, value) != value:
             # A value may hold a password, so none is shown.
             problem = f"{'/'.join(action.option_strings)} was given more than once"
-            if self.get_default("refuses_repeats"):
+            if action.dest in ("guards", "config") or self.get_default("refuses_repeats"):
                 self.exit(2, f"think-proxy: {problem}, but it takes one value. Remove the rest.\n")
             print(f"think-proxy: warning: {problem}. Only the last counts.", file=sys.stderr)
         self._given[action.dest] = value

@@ -118,14 +118,20 @@ def _base_path(cloud: Cloud, route: Route) -> str:
 
 
 def bypass_warnings(route: Route) -> list[str]:
-    """A line for each cloud that the command is set to use, and would reach without the proxy."""
-    return [
-        f"warning: {cloud.switch} is set, but the upstream is not known to be {cloud.title}, so "
-        f"those calls will not pass the proxy. Set --upstream, or --platform {cloud.name}."
+    """A line for each cloud that the command is set to use, and would reach without the proxy.
+
+    Raises `UserError` instead if the route has guards, since those calls would go unjudged.
+    """
+    problems = [
+        f"{cloud.switch} is set, but the upstream is not known to be {cloud.title}, so those "
+        f"calls will not pass the proxy. Set --upstream, or --platform {cloud.name}."
         for cloud in clouds.CLOUDS.values()
         if os.environ.get(cloud.switch, "").lower() not in ("", "0", "false")
         and cloud not in _clouds_behind(route)
     ]
+    if problems and route.guards:
+        raise UserError(f"the guards would do nothing. {problems[0]}")
+    return [f"warning: {problem}" for problem in problems]
 
 
 def _clouds_behind(route: Route) -> tuple[Cloud, ...]:

@@ -9,24 +9,27 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import regex
+
 from proxy import text
-from proxy.config import clouds
+from proxy.config import clouds, typed
+from proxy.config.arms import read_split
 from proxy.config.schema import (
+    GOOD_UPSTREAM,
     MODEL_KEYS,
-    NO_VERSION,
     PRICE_KEYS,
     ROUTE_KEYS,
-    SECRET_KEYS,
+    SECTIONS,
     SQLITE,
     TOP_KEYS,
     Config,
-    Reader,
     is_loopback,
 )
 from proxy.core.policy import models
-from proxy.core.policy.routes import DEFAULT, Route
-from proxy.core.wire.errors import choices
+from proxy.core.policy.routes import DEFAULT, THINK_VALUES, Route
 from proxy.errors import UserError
+
+_NO_VERSION = "Leave out /v1 and what follows: the caller's path brings it."
 
 
 def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Config:
@@ -37,24 +40,22 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
     name = flags.get("config") or environ.get("THINK_PROXY_CONFIG")
     file = Path(os.path.expanduser(name)).absolute() if name else None
     table = _read(file) if file else {}
-    route_tables = _tables(table.pop("routes", {}), file, "routes")
-    model_tables = _tables(table.pop("model_table", {}), file, "model_table")
-    price_tables = _tables(table.pop("prices", {}), file, "prices")
+    route_tables, model_tables, price_tables = (_section(table, key, file) for key in SECTIONS)
 
-    values = _check(table, TOP_KEYS, file, "")
-    for key, read in TOP_KEYS.items():
+    # The sections are out of the table by now, and are named only as hints for a misspelt key.
+    values = _check(table, TOP_KEYS | dict.fromkeys(SECTIONS), file)
+    for key in TOP_KEYS:
         variable = f"THINK_PROXY_{key.upper()}"
         if flags.get(key) is not None:
-            values[key] = _value(key, flags[key], read, "--" + key.replace("_", "-"), None)
+            values |= _check_one(key, flags[key], "--" + key.replace("_", "-"))
         # Kubernetes sets THINK_PROXY_PORT=tcp://… in every pod beside a service of this name.
         elif environ.get(variable) and not (key == "port" and "://" in environ[variable]):
-            values[key] = _value(key, environ[variable], read, variable, None)
+            values |= _check_one(key, environ[variable], variable)
 
     if "models" in values:
         raise UserError(f"{file or 'THINK_PROXY_MODELS'}: models: put it under [routes.NAME].")
     default = Route(**{key: values.pop(key) for key in ROUTE_KEYS if key in values})
     routes = {DEFAULT: default}
-    warnings = []
     for title, settings in route_tables.items():
         name = title.lower()
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name):
@@ -67,14 +68,9 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
                 f"{file}: routes.{title}: the name is taken (letter case does not count, and the "
                 "top-level settings are the route named default). Rename it."
             )
-        own = _check(settings, ROUTE_KEYS, file, f"routes.{title}.")
-        # These two describe an upstream, so they do not pass to a route that has another.
-        if own.get("upstream", default.upstream) != default.upstream:
-            own = {"platform": "", "aws_region": ""} | own
-            warnings += _inherited_credential(name, own, default)
-        if "think" in own or "policy" in own:  # which an inherited split would overrule
-            own = {"split": ()} | own
-        routes[name] = replace(default, name=name, **own)
+        routes[name] = _inherit(
+            default, name, _check(settings, ROUTE_KEYS, file, f"routes.{title}.")
+        )
     for name, route in routes.items():
         if route.auth == "aws" and flags.get("command_key_env"):
             route = _for_one_command(route, flags["command_key_env"])
@@ -84,8 +80,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         for glob, row in model_tables.items()
     )
     prices = tuple((glob, _price(glob, row, file)) for glob, row in price_tables.items())
-    values["warnings"] = (*warnings, *_backspaces(values.get("redact", ())))
-    config = Config(routes, model_table, file, dict(flags), prices=prices, **values)
+    config = Config(routes, model_table, file, dict(flags), prices, **values)
     if config.admin and not config.admin_token and not is_loopback(config.admin_host):
         raise UserError(
             f"{file or 'environment'}: admin_host: beyond loopback the admin listener needs a "
@@ -99,32 +94,23 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
     return config
 
 
-def _inherited_credential(name: str, own: Mapping[str, Any], default: Route) -> list[str]:
-    """A warning, if a route with these settings sends the top level's credential elsewhere."""
-    upstream = own["upstream"]
-    if urlsplit(upstream)[:2] == urlsplit(default.upstream)[:2]:
-        return []
-    cloud = clouds.by_host(upstream)
-    if default.api_key_env and "api_key_env" not in own:
-        key, what = "api_key_env", "that key"
-    elif default.auth == "aws" and "auth" not in own and not (cloud and cloud.aws_service):
-        key, what = "auth", "AWS signatures and session tokens"
-    else:
-        return []
-    return [
-        f"route {name} inherits {key}, and sends {what} to another upstream, {upstream}. "
-        f"Set {key} under [routes.{name}], even if you mean the same value."
-    ]
+def _inherit(default: Route, name: str, own: Mapping[str, Any]) -> Route:
+    """A route with its own settings, and those of the top level that still apply to it."""
+    inherited = default
+    upstream = own.get("upstream", default.upstream)
+    if upstream != default.upstream:
+        inherited = replace(inherited, platform="", aws_region="")
+    if _origin(upstream) != _origin(default.upstream):
+        # `proxy_key_env` stays, or the keys that callers bring would go to the other host.
+        inherited = replace(inherited, api_key_env="", auth="caller")
+    if "think" in own or "policy" in own:  # which an inherited split would overrule
+        inherited = replace(inherited, split=())
+    return replace(inherited, name=name, **own)
 
 
-def _backspaces(patterns: tuple[re.Pattern[str], ...]) -> list[str]:
-    """A warning for each pattern that has one. It goes by number, as a pattern may be a secret."""
-    return [
-        f"redact: pattern {number} will not match as meant, because TOML reads \\b between double "
-        "quotes as a backspace. Put the pattern in single quotes."
-        for number, pattern in enumerate(patterns, 1)
-        if "\b" in pattern.pattern
-    ]
+def _origin(upstream: str) -> tuple[str, str | None, int | None]:
+    url = urlsplit(upstream)
+    return url.scheme, url.hostname, url.port
 
 
 def _for_one_command(route: Route, key_env: str) -> Route:
@@ -142,56 +128,93 @@ def _price(glob: str, row: Mapping[str, Any], file: Path | None) -> dict[str, fl
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return _fold(tomllib.loads(text.decode(file.read_bytes())), file)
+        return typed.folded(tomllib.loads(text.decode(file.read_bytes())))
     except OSError as error:
         raise UserError(f"{file}: cannot read the config: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{file}: not valid TOML: {error}. Text needs quotes.") from None
+    except typed.Mistake as mistake:
+        raise UserError(f"{file}: {mistake}") from None
 
 
-def _fold(table: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
-    folded: dict[str, Any] = {}
-    for key, value in table.items():
-        if (name := key.lower().replace("-", "_")) in folded:
-            raise UserError(f"{file}: {key}: it is set twice. Remove one.")
-        folded[name] = value
-    return folded
-
-
-def _tables(value: Any, file: Path | None, key: str) -> dict[str, dict[str, Any]]:
-    if not isinstance(value, dict) or not all(isinstance(row, dict) for row in value.values()):
+def _section(table: dict[str, Any], key: str, file: Path | None) -> dict[str, dict[str, Any]]:
+    """Takes it out of the table."""
+    rows = table.pop(key, {})
+    if not isinstance(rows, dict) or not all(isinstance(row, dict) for row in rows.values()):
         raise UserError(f"{file}: {key}: write each entry as a section, [{key}.NAME].")
-    return value
+    return rows
 
 
 def _check(
-    table: Mapping[str, Any], readers: Mapping[str, Reader], file: Path | None, prefix: str
+    table: Mapping[str, Any], types: Mapping[str, Any], file: Path | None, prefix: str = ""
 ) -> dict[str, Any]:
-    values = {}
-    for key, value in _fold(table, file).items():
-        where = f"{file}: {prefix}{key}"
-        if key in readers:
-            values[key] = _value(key, value, readers[key], where, file)
-        elif key in TOP_KEYS:
-            raise UserError(f"{where}: move it to the top of the file, above any [section].")
-        else:
-            valid = [*readers] if prefix else [*readers, "routes", "model_table", "prices"]
-            raise UserError(f"{where}: unknown key. {choices(key, valid)}")
-    return values
-
-
-def _value(key: str, value: Any, read: Reader, where: str, file: Path | None) -> Any:
+    """The settings in one table of the file."""
     try:
-        clean = read(value)
-    except ValueError as fix:
-        shown = "the value" if key in SECRET_KEYS else repr(value)
-        raise UserError(f"{where}: {shown} is not valid. {fix}") from None
-    if isinstance(clean, Path):
-        clean = file.parent / clean if file else clean.absolute()
-    if key == "store" and clean.startswith(SQLITE):
-        path = Path(os.path.expanduser(clean.removeprefix(SQLITE)))
-        return f"{SQLITE}{file.parent / path if file else path.absolute()}"
-    return str(clean) if key in ("ca_file", "guards") else clean
+        values = typed.checked(table, types)
+        return {key: _as_used(key, value, file) for key, value in values.items()}
+    except typed.Mistake as mistake:
+        fix = mistake.fix
+        if mistake.key in TOP_KEYS and mistake.key not in types:
+            fix = "move it to the top of the file, above any [section]."
+        raise UserError(f"{file}: {prefix}{mistake.key}: {fix}") from None
+
+
+def _check_one(key: str, value: Any, source: str) -> dict[str, Any]:
+    """The setting that a flag or a variable gives."""
+    try:
+        return {key: _as_used(key, typed.checked({key: value}, TOP_KEYS)[key], None)}
+    except typed.Mistake as mistake:
+        raise UserError(f"{source}: {mistake.fix}") from None
+
+
+def _as_used(key: str, value: Any, file: Path | None) -> Any:
+    """A value of the right type, in the form that the proxy uses. Raises `typed.Mistake`."""
+    try:
+        match key:
+            case "policies" | "state_dir":
+                return _absolute(value, file)
+            case "guards" | "ca_file" if value:
+                return str(_absolute(value, file))
+            case "store" if value.startswith(SQLITE):
+                return f"{SQLITE}{_absolute(value.removeprefix(SQLITE), file)}"
+            case "upstream":
+                return _upstream(value)
+            case "owner":
+                return "".join(value.split())
+            case "think":
+                return THINK_VALUES[str(value).lower()]
+            case "split":
+                return read_split(value)
+            case "redact":
+                return tuple(map(regex.compile, value))
+        return value
+    except KeyError:
+        fix = f"Use one of: {', '.join(THINK_VALUES)}."
+    except regex.error as error:
+        fix = f"Fix the regular expression: {error}."
+    except ValueError as error:
+        fix = str(error)
+    # A URL may hold a password, and a pattern may be the secret itself.
+    shown = "the value" if key in ("upstream", "redact") else repr(value)
+    raise typed.Mistake(key, f"{shown} is not valid. {fix}")
+
+
+def _absolute(path: str | Path, file: Path | None) -> Path:
+    expanded = Path(os.path.expanduser(path))
+    return file.parent / expanded if file else expanded.absolute()
+
+
+def _upstream(written: str) -> str:
+    try:
+        _, host, port = _origin(written)
+    except ValueError:
+        host = port = None
+    if not host or port == 0:
+        raise ValueError(GOOD_UPSTREAM)
+    upstream = written.rstrip("/")
+    if upstream.endswith("/v1/messages"):
+        raise ValueError(_NO_VERSION)
+    return upstream
 
 
 def _checked_route(route: Route, file: Path | None) -> Route:
@@ -203,7 +226,7 @@ def _checked_route(route: Route, file: Path | None) -> Route:
     if clouds.cloud_of(route) is clouds.VERTEX:  # whose clients' base URL ends so
         return replace(route, upstream=route.upstream.removesuffix("/v1"))
     where = "upstream" if route.name == DEFAULT else f"routes.{route.name}.upstream"
-    raise UserError(f"{f'{file}: ' if file else ''}{where}: the value is not valid. {NO_VERSION}")
+    raise UserError(f"{f'{file}: ' if file else ''}{where}: the value is not valid. {_NO_VERSION}")
 
 
 def _platform_problem(route: Route) -> str:
@@ -217,14 +240,19 @@ def _platform_problem(route: Route) -> str:
 
 
 def _credential_problem(route: Route) -> str:
-    if route.auth != "aws":
-        if bool(route.api_key_env) == bool(route.proxy_key_env):
-            return ""
-        return (
-            "set both api_key_env and proxy_key_env, or neither. A route that holds the "
-            "upstream's key must ask its callers for one."
-        )
     cloud, region = clouds.cloud_of(route), clouds.aws_region(route)
+    if route.auth != "aws":
+        if route.api_key_env and not route.proxy_key_env:
+            return (
+                "set both api_key_env and proxy_key_env, or neither. A route that holds the "
+                "upstream's key must ask its callers for one."
+            )
+        if cloud and route.proxy_key_env and not route.api_key_env:
+            return (
+                f"it asks for a proxy key, but holds no credential for {cloud.title}, and none is "
+                'inherited from another host. Set api_key_env or auth, or proxy_key_env = "".'
+            )
+        return ""
     if route.api_key_env:
         return 'auth = "aws" and api_key_env each give the upstream a credential. Keep one.'
     if cloud and not cloud.aws_service:

@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from proxy import text
-from proxy.config.policy_text import NATIVE_LINE, idle_settings, parse
+from proxy.config.policy_text import NATIVE_LINE, parse
 from proxy.core.policy.prompt import BARE, Policy
 from proxy.core.wire.errors import choices
 from proxy.errors import UserError
@@ -83,18 +83,11 @@ class Policies:
     """The bundled policies and a user's folder, which wins. Edits apply from the next `get`.
 
     An edit that breaks a policy keeps its last good version, and is told to `warn` once.
-    `advise` is told of the settings that do nothing, whenever their file is read.
     """
 
-    def __init__(
-        self,
-        folder: Path | None,
-        warn: Callable[[str], object] = lambda _: None,
-        advise: Callable[[str], object] = lambda _: None,
-    ) -> None:
+    def __init__(self, folder: Path | None, warn: Callable[[str], object] = lambda _: None) -> None:
         self.folder = folder
         self._warn = warn
-        self._advise = advise
         self._bundled = _files(BUNDLED)
         self._listed = stamp(folder) if folder else None
         self._paths = self._bundled | (_files(folder) if folder else {})
@@ -131,8 +124,6 @@ class Policies:
         try:
             policy = read(path)
             self.stale.discard(name)
-            for problem in idle_settings(policy):
-                self._advise(f"{path}: {problem}")
         except UserError as error:
             if not known:
                 raise
@@ -160,10 +151,7 @@ def warnings(policies: Policies) -> list[str]:
 
 
 def problems(policy: Policy) -> list[str]:
-    return idle_settings(policy) + _native_problems(policy)
-
-
-def _native_problems(policy: Policy) -> list[str]:
+    """What is valid, but is unlikely to be what its author meant."""
     if policy.lacks_native_form:
         return [
             "it speaks of the think tool, so add `native`: a line "

@@ -16,28 +16,44 @@ import json
 import re
 import tomllib
 from dataclasses import replace
-from typing import Any
+from typing import Annotated
 
+from msgspec import Meta, Struct
+
+from proxy.config import typed
 from proxy.core.policy.prompt import BARE, Policy
-from proxy.core.wire.errors import choices
 from proxy.errors import UserError
 from proxy.text import printable
 
 NATIVE_LINE = "+++ native +++"
 
-_KEYS = ("summary", "description", "native", "check_before")
 _FRONT = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*$", re.DOTALL | re.MULTILINE)
 _SPACES = r"[^\S\n]*"  # of any kind: text that was pasted may hold no-break spaces
 _NATIVE = re.compile(rf"(?im)^{_SPACES}\+\+\+{_SPACES}native{_SPACES}\+\+\+{_SPACES}$")
 _COMMENT_START = re.compile(r"<!--\s*unsent:", re.I)
-_GLOB = re.compile(r"[^\s,]+")
-#: What a regular expression or a shell's pattern has, and neither a glob nor a tool's name.
-_NOT_A_GLOB = re.compile(r"\.[*?]|[\\^$|+(){}]")
-_STRAY_CHECK = re.compile(r"""(?im)^[ \t{"']*(check[_-]before)[ \t"']*[=:]""")
-#: The other keys are ordinary words, so they count only in the lines right below a fence.
-_STRAY_KEY = re.compile(
-    r"(?im)^(?:---|\+\+\+)[ \t]*\n(?:\w.*\n){0,20}?(summary|description|native)[ \t]*[=:]"
+#: What looks like a setting outside the front matter. Only `check_before` is no ordinary word, so
+#: the rest count only in a block: any key in one that opens the text, and ours in a later one.
+_STRAY_SETTINGS = (
+    re.compile(r"""(?im)^[ \t{"']*(check[_-]?before)[ \t"']*[=:]"""),
+    re.compile(r"""\A-{3,}[ \t]*\n(?:[ \t]*(?:#.*)?\n)*[ \t{"']*([\w-]+)[ \t"']*[=:]"""),
+    re.compile(
+        r"(?im)^(---|\+\+\+)[ \t]*\n(?:\w.*\n){0,20}?(summary|description|native)[ \t]*[=:]"
+        r"(?=.*\n(?:.+\n){0,20}?\1)"
+    ),
 )
+#: It has nothing that gives away a list in one text, a regular expression or a shell's pattern.
+_Glob = Annotated[str, Meta(pattern=r"^(?!.*\.[*?])[^\s,\\^$|+(){}]+$")]
+_GOOD_GLOBS = (
+    'Use a list of tool names or globs, such as ["cancel_*", "book_flight"]. '
+    "A glob is no regular expression: only *, ? and [...] are special."
+)
+
+
+class _FrontMatter(Struct):
+    summary: str = ""
+    description: str = ""
+    native: str | None = None
+    check_before: Annotated[tuple[_Glob, ...], Meta(description=_GOOD_GLOBS)] = ()
 
 
 def parse(name: str, source: str, where: str = "") -> Policy:
@@ -70,25 +86,6 @@ def write(policy: Policy, comment: str = "") -> str:
     return source
 
 
-def idle_settings(policy: Policy) -> list[str]:
-    """What looks like a setting, but does nothing. It is no error, since such files are in use."""
-    found = []
-    body = f"{policy.prompt}\n{policy.native or ''}"
-    if stray := _STRAY_CHECK.search(body) or _STRAY_KEY.search(body):
-        found.append(
-            f"{stray[1].lower().replace('-', '_')} does nothing where it stands, and goes to the "
-            "model as part of the prompt. Write it as TOML between two lines of +++, at the very "
-            "top of the file."
-        )
-    found += [
-        f"check_before: {glob!r} looks like a regular expression, but is read as a glob, in which "
-        'only *, ? and [...] are special. Write it like ["cancel_*", "book_flight"].'
-        for glob in policy.check_before
-        if _NOT_A_GLOB.search(glob)
-    ]
-    return found
-
-
 def _quoted(text: str) -> str:
     """JSON's strings are TOML's too, except that TOML forbids a bare DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
@@ -97,57 +94,48 @@ def _quoted(text: str) -> str:
 def _parse(name: str, source: str) -> Policy:
     front, body = _split_front_matter(source)
     prompt, *natives = (part.strip() for part in _NATIVE.split(_without_comments(body)))
-    if "native" in front:
-        natives.append(front["native"])
+    for part in (prompt, *natives):
+        _refuse_stray_settings(part)
+    if front.native is not None:
+        natives.append(front.native)
     if len(natives) > 1:
         raise ValueError(
             f"the native form is given twice. Keep one {NATIVE_LINE} line or the key native."
         )
-    if not prompt and not front.get("description"):
+    if not prompt and not front.description:
         raise ValueError("the policy is empty. Write its prompt, or use the policy none.")
     return Policy(
         name,
         prompt,
-        description=front.get("description") or BARE.description,
+        description=front.description or BARE.description,
         native=natives[0] if natives else None,
-        summary=front.get("summary", ""),
-        check_before=front.get("check_before", ()),
+        summary=front.summary,
+        check_before=front.check_before,
     )
 
 
-def _split_front_matter(source: str) -> tuple[dict[str, Any], str]:
+def _refuse_stray_settings(prompt: str) -> None:
+    for pattern in _STRAY_SETTINGS:
+        if stray := pattern.search(prompt):
+            key = stray.groups()[-1].lower().replace("-", "_")
+            raise ValueError(
+                f"{key} does nothing where it stands, and would go to the model as part of the "
+                "prompt. Settings are TOML between two lines of +++, at the very top of the file."
+            )
+
+
+def _split_front_matter(source: str) -> tuple[_FrontMatter, str]:
     found = _FRONT.match(source)
     if not found:
         if source.lstrip().startswith("+++") and not _NATIVE.match(source.lstrip()):
             raise ValueError("the front matter never ends. Close it with a line of +++.")
-        return {}, source
+        return _FrontMatter(), source
     try:
         # The blank lines keep the line numbers of errors true to the file.
         table = tomllib.loads("\n" * source.count("\n", 0, found.start(1)) + found[1])
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"front matter is not TOML: {error}. Quote text.") from None
-    front: dict[str, Any] = {}
-    for written, value in table.items():
-        key = written.lower().replace("-", "_")
-        if key not in _KEYS:
-            raise ValueError(f"{written}: unknown key. {choices(written, _KEYS)}")
-        if key == "check_before":
-            front[key] = _globs(value)
-        elif isinstance(value, str):
-            front[key] = value.strip()
-        else:
-            raise ValueError(f"{written}: {value!r} is not valid. Use text in quotes.")
-    return front, source[found.end() :]
-
-
-def _globs(value: Any) -> tuple[str, ...]:
-    items = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) and _GLOB.fullmatch(item.strip()) for item in items):
-        raise ValueError(
-            f"check_before: {value!r} is not valid. "
-            'Use a list of tool names or globs, such as ["cancel_*", "book_flight"].'
-        )
-    return tuple(item.strip() for item in items)
+    return typed.convert(table, _FrontMatter), source[found.end() :]
 
 
 def _without_comments(body: str) -> str:

@@ -31,7 +31,7 @@ class Mistake(ValueError):
 
     def __init__(self, key: str, fix: str) -> None:
         super().__init__(f"{key}: {fix}")
-        self.key = key
+        self.key, self.fix = key, fix
 
 
 def convert(table: Mapping[str, Any], kind: type[S]) -> S:
@@ -72,14 +72,13 @@ def folded(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _value(key: str, value: Any, kind: Any) -> Any:
     base, extra, _ = _parts(kind)
-    if isinstance(value, str) and isinstance(base, inspect.VarTupleType):
-        value = [value]
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, str) and "\b" in item for item in items):
         fix = "Put the text between single quotes, where a backslash stays as it is."
         raise Mistake(key, rf"in double quotes, TOML reads \b as a backspace. {fix}")
+    tidy = _tidy(items if isinstance(base, inspect.VarTupleType) else value, base, extra)
     try:
-        return msgspec.convert(_tidy(value, base, extra), kind, strict=False, dec_hook=_path)
+        return msgspec.convert(tidy, kind, strict=False, dec_hook=_path)
     except msgspec.ValidationError:
         shown = "the value" if extra.get("secret") else repr(value)
         raise Mistake(key, f"{shown} is not valid. {_fix(kind)}") from None
@@ -88,9 +87,9 @@ def _value(key: str, value: Any, kind: Any) -> Any:
 def _tidy(value: Any, base: inspect.Type, extra: Mapping[str, Any]) -> Any:
     if isinstance(value, list) and not extra.get("verbatim"):
         return [item.strip() if isinstance(item, str) else item for item in value]
-    if not isinstance(value, str):
+    if not isinstance(value, str | Path):
         return value
-    text = value.strip()
+    text = str(value).strip()
     if isinstance(base, inspect.BoolType):
         return _SWITCH_WORDS.get(text.lower(), text)
     return text.lower() if extra.get("any_case") or isinstance(base, inspect.LiteralType) else text

@@ -152,6 +152,8 @@ def _use_routes_credential(exchange: Exchange, outgoing: Outgoing, cloud: Cloud 
         # Where neither the host nor the path tells, it is Messages on AWS, which Mantle serves.
         outgoing.aws_service = (cloud and cloud.aws_service) or clouds.MANTLE.aws_service
         return
+    if not route.api_key_env:  # an upstream that needs no key, such as a local server
+        return
     key = os.environ[route.api_key_env].strip()
     name, value = exchange.endpoint.key_header(key)
     outgoing.headers[name] = value

@@ -11,6 +11,7 @@ from pathlib import Path
 from time import monotonic
 
 from proxy import config as configuration
+from proxy import extras
 from proxy.config import Config
 from proxy.config.arms import parse_arm
 from proxy.config.policies import Policies, Stamp, UnknownPolicy, stamp
@@ -62,10 +63,7 @@ def _check_signing(route: Route, where: str) -> None:
             "callers for a key. Set proxy_key_env. Only `run` and `compare` make their own."
         )
     if not find_spec("botocore"):
-        raise UserError(
-            f"{where}auth: signing needs botocore. "
-            "In think-proxy's folder, run: pip install '.[aws]'"
-        )
+        raise UserError(f"{where}auth: signing needs botocore. {extras.hint('aws')}")
 
 
 class Settings:
@@ -80,7 +78,6 @@ class Settings:
         #: What is wrong with the file, if its last good version is in use.
         self.stale = ""
         self._retry_at = 0.0
-        self._pass_on_warnings()
 
     def warn_once(self, message: str) -> bool:
         """For what would be the same for many requests. Returns whether this was the first time."""
@@ -127,14 +124,9 @@ class Settings:
         self.config, self.policies = replace(new, **fixed), policies
         later = f" A restart is needed for: {', '.join(waiting)}." if waiting else ""
         self._warn(f"{new.file}: reloaded.{later}")
-        self._pass_on_warnings()
-
-    def _pass_on_warnings(self) -> None:
-        for warning in self.config.warnings:
-            self.warn_once(f"warning: {warning}")
 
     def _open_policies(self, config: Config) -> Policies:
-        policies = Policies(config.policies, self._warn, self.warn_once)
+        policies = Policies(config.policies, self._warn)
         check_routes(config, policies, self.guards)
         for name in list(policies.paths()):  # so that each has a last good version
             try:

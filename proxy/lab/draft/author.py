@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import anthropic
 from anthropic.types import Message
 
+from proxy import extras
 from proxy.config import Config, clouds
 from proxy.config.clouds import ANTHROPIC, Cloud, cloud_of
 from proxy.config.schema import is_loopback
@@ -195,6 +196,8 @@ def _connect(route: Route) -> anthropic.Anthropic | CloudClient:
         return _for_cloud(route, cloud, held, open_telemetry=False, http_client=http)
     if route.auth == "aws":
         raise UserError(f"route {route.name} goes to AWS. Say to which service, with `platform`.")
+    if route.proxy_key_env and not held:  # the proxy gives this upstream no key either
+        held = "none"
     return anthropic.Anthropic(
         base_url=route.upstream,
         api_key=held or _checked(_users_key(route)),
@@ -293,4 +296,5 @@ def _cloud_client(
 def _need(module: str, extra: str) -> None:
     # `find_spec` raises if the module's parent is missing too.
     if not find_spec(module.partition(".")[0]) or not find_spec(module):
-        raise ValueError(f"its client needs more packages. Run: pip install 'anthropic[{extra}]'")
+        command = extras.install_command(f"anthropic[{extra}]")
+        raise ValueError(f"its client needs more packages. Run: {command}")
