@@ -8,25 +8,33 @@ or a pattern that runs out of time. Nothing here blocks the event loop.
 """
 
 import asyncio
+import sys
 import traceback
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from proxy.core.turn.entry import AnyEntry, ThoughtEntry, TurnEntry
 from proxy.core.wire import notes
-from proxy.engine.redact import Redaction, cleaned, withheld
-from proxy.engine.redactor import Redactor
+from proxy.engine.patterns import Matcher
+from proxy.engine.redact import Redaction, cleaned, is_clean, withheld
 from proxy.text import count
 from proxy.threads import JobThread
 
 MOST_BYTES = 64 << 20
 #: The memory that a queued line takes beside its own bytes, roughly.
-_OVERHEAD = 500
+_OVERHEAD = 200
+#: And that an entry takes beside its long texts, while it waits for the patterns.
+_ENTRY_OVERHEAD = 6000
+#: With several, a pattern that is slow on one text holds up no other turn.
+_REDACTING_THREADS = 4
 #: Turns that no reply waits for gather for so long, since a write costs more than a line does.
 _TICK_SECONDS = 0.05
 #: A write that takes longer than this is blocked.
@@ -78,6 +86,9 @@ class Tracer(Listener):
         """Returns the `traceparent` that names the round's span, if this turn is traced."""
         return None
 
+    def forget_turn(self, turn_id: str) -> None:
+        """The turn will have no entry."""
+
 
 class LogWriter(Protocol):
     """`log.write` provides it. All but `line_of` may block."""
@@ -115,10 +126,10 @@ class Outbox:
         self._loop = asyncio.get_running_loop()
         self._thread = JobThread("log")
         self._timer: asyncio.TimerHandle | None = None
-        self.redactor = Redactor()
+        self._redactors = ThreadPoolExecutor(_REDACTING_THREADS, "redact")
         #: How many entries are queued, at any stage, and their size.
         self._queued = self._bytes = 0
-        #: For each turn that has entries with the redactor, its entries in order.
+        #: For each turn that has entries waiting for the patterns, its entries in order.
         self._redacting: dict[str, deque[Ticket]] = {}
         self._to_write: list[Ticket] = []
         #: The replies that wait for their line, and since when.
@@ -137,18 +148,13 @@ class Outbox:
             self._loop.call_soon(self._write)
         elif isinstance(entry, ThoughtEntry):  # someone may be watching, with `tail -f`
             self._loop.call_soon(self._write)
-        if not redaction.patterns:
+        if redaction.patterns:
+            # A copy, since its turn goes on to change the entry.
+            self._redact(ticket, replace(entry), redaction)
+        elif line := self._line_if_clean(entry, redaction.secrets, losses):
+            self._pass_on(ticket, replace(entry), line)
+        else:
             self._pass_on(ticket, cleaned(entry, redaction.secrets))
-            return ticket
-        self._redacting.setdefault(entry.id, deque()).append(ticket)
-        done = partial(self._redacted, ticket)
-        if self._bytes >= MOST_BYTES:
-            done(withheld(entry, redaction.secrets), "too much was waiting for the redact patterns")
-            return ticket
-        try:
-            self._resize(ticket, self.redactor.submit(entry, redaction, done))
-        except RecursionError:  # an upstream may put anything in its `usage`
-            done(withheld(entry, redaction.secrets), "the line nests too deeply")
         return ticket
 
     async def wait(self, ticket: Ticket) -> None:
@@ -183,7 +189,7 @@ class Outbox:
 
     async def close(self) -> int:
         """Returns how many lines were lost since the start, those that are still queued too."""
-        await self.redactor.close()
+        self._redactors.shutdown(wait=False, cancel_futures=True)
         await self.flush(_CLOSING_SECONDS)
         if self._timer:
             self._timer.cancel()
@@ -193,6 +199,44 @@ class Outbox:
             with suppress(Exception):
                 listener.close()
         return self._lost + self._queued
+
+    def _line_if_clean(self, entry: AnyEntry, secrets: list[str], losses: list[str]) -> bytes:
+        """The line of a turn that needs no change, as most without content don't. Else nothing."""
+        if not isinstance(entry, TurnEntry) or entry.has_content or losses:
+            return b""
+        try:
+            line = self._log.line_of(entry)
+        except RecursionError:  # an upstream may put anything in its `usage`
+            return b""
+        return line if is_clean(line, secrets) else b""
+
+    def _redact(self, ticket: Ticket, entry: AnyEntry, redaction: Redaction) -> None:
+        """Have a thread run the patterns. If it can't, the entry goes on without its texts."""
+
+        def work() -> tuple[AnyEntry, str]:
+            matcher = Matcher(redaction.patterns)
+            clean = cleaned(entry, redaction.secrets, matcher.redact)
+            return clean, "a redact pattern ran too long" if matcher.ran_out else ""
+
+        def give_up(reason: str) -> None:
+            self._redacted(ticket, withheld(entry, redaction.secrets), reason)
+
+        def done(job: asyncio.Future[tuple[AnyEntry, str]]) -> None:
+            if job.cancelled():
+                give_up("the proxy had to stop")
+            elif error := job.exception():
+                give_up(f"the patterns failed with {type(error).__name__}")
+            else:
+                self._redacted(ticket, *job.result())
+
+        self._redacting.setdefault(entry.id, deque()).append(ticket)
+        if self._bytes >= MOST_BYTES:
+            return give_up("too much was waiting for the redact patterns")
+        try:
+            self._loop.run_in_executor(self._redactors, work).add_done_callback(done)
+        except RuntimeError:
+            return give_up("no thread could run the patterns")
+        self._resize(ticket, _memory_of(entry))
 
     def _redacted(self, ticket: Ticket, entry: AnyEntry, why_withheld: str) -> None:
         if why_withheld:
@@ -208,8 +252,8 @@ class Outbox:
             del self._redacting[entry.id]
         self._loop.call_soon(self._write)
 
-    def _pass_on(self, ticket: Ticket, entry: AnyEntry) -> None:
-        """Give a clean entry to the listeners, and queue its line."""
+    def _pass_on(self, ticket: Ticket, entry: AnyEntry, line: bytes = b"") -> None:
+        """Give a clean entry to the listeners, and queue its line, which may be at hand."""
         if ticket.losses and isinstance(entry, TurnEntry):
             entry.notes += tuple(dict.fromkeys(ticket.losses))
         for listener in self._listeners:
@@ -225,7 +269,8 @@ class Outbox:
         self._resize(ticket, 0)
         if self._bytes >= MOST_BYTES and self._write_age() > _BLOCKED_SECONDS:
             return self._lose([ticket], "writing is blocked, and the queue is full")
-        ticket.line = self._log.line_of(entry)
+        # A copy, because orjson leaves kilobytes of spare room behind what it returns.
+        ticket.line = bytes(memoryview(line or self._log.line_of(entry)))
         self._resize(ticket, len(ticket.line) + _OVERHEAD)
         self._to_write.append(ticket)
 
@@ -295,3 +340,14 @@ class Outbox:
     def _resize(self, ticket: Ticket, size: int) -> None:
         self._bytes += size - ticket.size
         ticket.size = size
+
+
+def _memory_of(entry: AnyEntry) -> int:
+    """Roughly what an entry holds before its texts are cut."""
+    texts = []
+    if isinstance(entry, ThoughtEntry):
+        texts = [entry.thought]
+    elif isinstance(entry, TurnEntry) and entry.content:
+        parts = (*entry.content.input, *entry.content.output, *entry.withheld)
+        texts = [part.text for part in parts]
+    return _ENTRY_OVERHEAD + sum(map(sys.getsizeof, texts))

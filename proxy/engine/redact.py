@@ -3,17 +3,17 @@
 Every string in the entry is cleaned, unless its field is in `_OWN`. So a new field can't leak.
 """
 
-import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
+from regex import Pattern
 
 from proxy.core.turn.entry import (
+    LONGEST_PART,
     AnyEntry,
-    Checkpoint,
     Error,
     GuardCheck,
     Line,
@@ -28,14 +28,13 @@ from proxy.core.wire.usage import COUNTS
 from proxy.engine import aliases
 from proxy.engine.aliases import LONGEST_NAME
 
-#: Applies the patterns to a text, given whether the text may be JSON.
-Match = Callable[[str, bool], str]
+#: Applies the patterns to a text, given whether it may be JSON and how much of it is kept.
+Match = Callable[[str, bool, int | None], str]
 
 REDACTED = "[redacted]"
 CREDENTIAL = "[credential]"
 WITHHELD = "[not logged: it could not be redacted]"
 SHORTEST_SECRET = 8  # anything shorter is a stand-in, and would match ordinary words
-LONGEST_TEXT = 8000
 
 #: The fields that hold only the proxy's own words, or names from its config.
 _OWN = {
@@ -43,18 +42,18 @@ _OWN = {
     ThoughtEntry: ("source",),
     TurnEntry: ("mode", "policy_version", "provider", "cache", "trace_id", "arm", "weights"),
     OutcomeEntry: ("source", "name_as_user"),
-    Checkpoint: ("outcome",),
     GuardCheck: ("name", "outcome", "next"),
 }
-#: A string is cut to `LONGEST_NAME` once it is clean, unless its field has a length here.
+#: A string is cut to `LONGEST_NAME`, unless its field has a length here.
 _LONGEST = {
     (ThoughtEntry, "thought"): None,
-    (Refusal, "explanation"): LONGEST_TEXT,
+    (Refusal, "explanation"): 8000,
     (OutcomeEntry, "reason"): 1000,
     (GuardCheck, "why"): 1000,
     (Error, "type"): 80,
     (Error, "message"): 1000,
 }
+_SHORTEST_LIMIT = min(filter(None, [LONGEST_NAME, *_LONGEST.values()]))
 #: Readers count and price by these, so a broad pattern such as `\d+` must not change them.
 _API_WORDS = frozenset(
     (
@@ -77,7 +76,7 @@ S = TypeVar("S", bound=Struct)
 class Redaction(NamedTuple):
     #: The request's credentials. The route's own are added as they come into use.
     secrets: list[str]
-    patterns: tuple[re.Pattern[str], ...] = ()
+    patterns: tuple[Pattern[str], ...] = ()
 
 
 def cleaned(entry: AnyEntry, secrets: list[str], match: Match | None = None) -> AnyEntry:
@@ -87,7 +86,20 @@ def cleaned(entry: AnyEntry, secrets: list[str], match: Match | None = None) -> 
 
 def withheld(entry: AnyEntry, secrets: list[str]) -> AnyEntry:
     """A copy with its figures and none of its texts, for when the patterns can't be run."""
-    return cleaned(entry, secrets, lambda text, may_be_json: WITHHELD)
+    return cleaned(entry, secrets, lambda text, may_be_json, keep: WITHHELD)
+
+
+def is_clean(line: bytes, secrets: list[str]) -> bool:
+    """Whether an encoded entry plainly has nothing to take out, cut or mend.
+
+    Most have not, and this is much cheaper than `cleaned`. In doubt, the answer is no.
+    """
+    if not line.isascii() or b"\\" in line:  # an escape could hide a secret
+        return False
+    text = line.decode()
+    if any(len(secret) >= SHORTEST_SECRET and secret in text for secret in secrets):
+        return False
+    return max(map(len, text.split('"'))) <= _SHORTEST_LIMIT
 
 
 def without_secrets(text: str, secrets: list[str], may_be_json: bool = False) -> str:
@@ -124,7 +136,7 @@ class _Cleaner:
         if kind is str:
             if longest == LONGEST_NAME and value in _API_WORDS:
                 return value
-            return self._text(value)[:longest]
+            return self._text(value, longest)[:longest]
         if kind in _NO_TEXT:
             return value
         if (depth := depth + 1) > _DEEPEST:
@@ -159,12 +171,16 @@ class _Cleaner:
         names = self.struct(replace(part, text=None), depth)
         if part.text is None:
             return names
-        text = self._text(part.text, may_be_json=part.type != "text")
-        return replace(names, text=text[:LONGEST_TEXT], cut=max(0, len(text) - LONGEST_TEXT))
+        may_be_json = part.type != "text"
+        whole = without_secrets(part.text, self._secrets, may_be_json)
+        text = self._match(whole, may_be_json, LONGEST_PART) if self._match and whole else whole
+        # Matches may have been shorter than the mark that takes their place.
+        cut = max(len(whole), len(text)) - LONGEST_PART
+        return replace(names, text=text[:LONGEST_PART], cut=max(0, cut))
 
-    def _text(self, text: str, may_be_json: bool = False) -> str:
-        text = without_secrets(text, self._secrets, may_be_json)
-        return self._match(text, may_be_json) if self._match and text else text
+    def _text(self, text: str, keep: int | None = None) -> str:
+        text = without_secrets(text, self._secrets)
+        return self._match(text, False, keep) if self._match and text else text
 
 
 @cache

@@ -70,8 +70,6 @@ async def running(
     runner = web.ServerRunner(server, shutdown_timeout=1)
     chores = [asyncio.create_task(chore) for chore in (proxy.traffic.watch(), _tidy(services))]
     try:
-        if config.redact:
-            await services.outbox.redactor.warm_up()
         await runner.setup()
         site = web.SockSite(runner, bound, backlog=4096)
         await site.start()

@@ -3,18 +3,20 @@
 import asyncio
 import errno
 import json
-import re
 import signal
 import threading
+import tracemalloc
 from datetime import UTC, datetime
 
 import msgspec
 import pytest
+import regex
 
-from proxy.core.turn.entry import Content, Part, RoundDetail, ThoughtEntry, TurnEntry
+from proxy.core.turn.entry import Content, Error, Part, RoundDetail, ThoughtEntry, TurnEntry, parse
 from proxy.engine import outbox
 from proxy.engine.outbox import Outbox
 from proxy.engine.redact import WITHHELD, Redaction, cleaned
+from proxy.log.write import LogFile
 from proxy.telemetry.metrics import Metrics
 from tests.support.chat import post, request
 from tests.support.core import turn_entry
@@ -22,7 +24,7 @@ from tests.support.proxies import served, until
 from tests.support.replies import reply, think
 
 PLAIN = Redaction([])
-EMAIL = Redaction([], (re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+"),))
+EMAIL = Redaction([], (regex.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+"),))
 
 
 class Disk:
@@ -117,27 +119,55 @@ async def test_past_the_bound_a_turn_keeps_its_figures_and_loses_its_texts(disk,
 async def test_a_reply_waits_for_redaction_that_is_only_slow(disk, monkeypatch):
     monkeypatch.setattr(outbox, "_BLOCKED_SECONDS", 0.02)
     box = Outbox(disk, [])
-    slow = Redaction([], (re.compile("(a+)+b"),))
-    await box.wait(ticket := box.put(thought("1", "a" * 21), slow, []))
+    slow = Redaction([], (regex.compile("(a|aa)+b"),))
+    await box.wait(ticket := box.put(thought("1", "a" * 25), slow, []))
     assert ticket.entry is None and not box._redacting
     assert await box.close() == 0
 
 
-async def test_an_entry_too_deep_to_hand_over_is_logged_without_its_texts(disk):
+@pytest.mark.parametrize("redaction", [PLAIN, EMAIL])
+@pytest.mark.parametrize("depth", [300, 20_000])
+async def test_an_entry_that_nests_too_deeply_is_still_logged(tmp_path, redaction, depth):
     usage = {}
-    for _ in range(2000):
+    for _ in range(depth):
         usage = {"more": usage}
-    box, losses = Outbox(disk, []), []
-    box.put(turn_entry(rounds=1, round_details=(RoundDetail(usage=usage),)), EMAIL, losses)
-    assert await box.close() == 0 and disk.lines[0]["rounds"] == 1
-    assert losses[0].startswith("redact_failed: ")
+    box = Outbox(LogFile(tmp_path, max_bytes=1e9, files=1, days=1), [])
+    entry = turn_entry(rounds=1, round_details=(RoundDetail(usage=usage),))
+    await box.wait(box.put(entry, redaction, []))
+    assert await box.close() == 0
+    assert parse((tmp_path / "thoughts.jsonl").read_bytes()).rounds == 1
 
 
 async def test_what_is_unredacted_at_the_end_is_written_without_its_texts(disk):
     box = Outbox(disk, [])
-    box.put(thought("1", "ann@example.com"), EMAIL, [])
-    assert await box.close() == 0
-    assert [line["thought"] for line in disk.lines] == [WITHHELD]
+    slow = Redaction([], (regex.compile("(a|aa)+b|ann"),))
+    for number in range(40):
+        box.put(thought(str(number), "a" * 23 + " ann"), slow, [])
+    assert await box.close() == 0 and len(disk.lines) == 40
+    assert {WITHHELD} <= {line["thought"] for line in disk.lines} and "ann" not in str(disk.lines)
+
+
+@pytest.mark.parametrize(
+    "text", ["claude", "a-long-secret", 'a "quoted" secret', "caf\udce9", "x" * 81, "y " * 101]
+)
+@pytest.mark.parametrize("field", ["model", "conversation", "error"])
+async def test_a_line_is_the_same_whether_or_not_its_entry_is_walked(tmp_path, field, text):
+    secrets = ["a-long-secret", 'a "quoted" secret']
+    entry = turn_entry(**{field: Error(400, text) if field == "error" else text})
+    box = Outbox(log := LogFile(tmp_path, max_bytes=1e9, files=1, days=1), [])
+    assert box.put(entry, Redaction(secrets), []).line == log.line_of(cleaned(entry, secrets))
+    await box.close()
+
+
+async def test_a_queued_line_takes_about_the_memory_that_is_counted(tmp_path):
+    box = Outbox(LogFile(tmp_path, max_bytes=1e9, files=1, days=1), [])
+    tracemalloc.start()
+    for number in range(500):
+        box.put(turn_entry(id=str(number)), PLAIN, [])
+    taken, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert taken < 1.5 * box._bytes
+    await box.close()
 
 
 def test_a_new_field_is_redacted_without_being_listed():
@@ -157,12 +187,12 @@ def test_a_new_field_is_redacted_without_being_listed():
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
 async def test_no_answered_turn_is_lost_with_the_process(upstream, tmp_path, stop):
     """The pattern is slow enough on each thought for a backlog to form."""
-    (config := tmp_path / "config.toml").write_text("redact = ['(a+)+b']")
-    upstream.model = lambda body: reply("Hi." if len(body["messages"]) > 1 else think("a" * 17))
+    (config := tmp_path / "config.toml").write_text("redact = ['(a|aa)+b']")
+    upstream.model = lambda body: reply("Hi." if len(body["messages"]) > 1 else think("a" * 19))
     async with served(upstream.url, tmp_path / "state", "--config", config) as proxy:
-        await post(proxy.url, request("Start the helper"))
+        await post(proxy.url, request("The first"))
         await until(lambda: proxy.log("turn"))
         await asyncio.gather(*(post(proxy.url, request(f"Hi {n}")) for n in range(40)))
         proxy.process.send_signal(stop)
         await proxy.process.wait()
-    assert len(proxy.log("turn")) == 41 and proxy.thoughts() == ["a" * 17] * 41
+    assert len(proxy.log("turn")) == 41 and proxy.thoughts() == ["a" * 19] * 41

@@ -6,8 +6,9 @@ import random
 import re
 
 import pytest
+import regex
 
-from proxy.engine import aliases, patterns, redactor
+from proxy.engine import aliases, patterns
 from proxy.engine.outbox import Listener
 from proxy.engine.redact import WITHHELD
 from proxy.log.purge import Selection
@@ -15,8 +16,8 @@ from tests.support.chat import Chat, post, request
 from tests.support.proxies import KEY, cli, embedded, served, until
 from tests.support.replies import Raw, call, error, reply, think
 
-EMAIL = r"[\w.+-]+@[\w-]+\.[\w.-]+"
-ENDLESS = r"(a+)+b"
+EMAIL = r"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"
+ENDLESS = r"(a|aa)+b"
 
 
 def redacting(*found):
@@ -64,7 +65,7 @@ async def test_every_text_from_the_caller_or_the_upstream_is_cleaned(
     await post(proxy.url, request("Hi"), {"x-think-policy": secret})
     await until(lambda: len(proxy.log("turn")) == len(answers) + 4)
     assert secret not in log_text(proxy)
-    # On a busy machine, a line that waits for a new helper process can be overtaken.
+    # On a busy machine, a line that waits for the patterns can be overtaken.
     refusals = [line["refusal"] for line in proxy.log("turn") if line["refusal"]]
     assert refusals == [{"category": mark, "explanation": f"about {mark}"}]
 
@@ -122,7 +123,6 @@ async def test_an_email_pattern_gets_through_a_long_run_of_hex(start, upstream):
 
 @pytest.fixture
 async def endless(upstream, tmp_path):
-    """The real command, because its event loop treats a dead helper's pipes differently."""
     (config := tmp_path / "config.toml").write_text(redacting(ENDLESS))
     async with served(upstream.url, tmp_path / "state", "--config", config) as proxy:
         yield proxy
@@ -139,11 +139,14 @@ async def test_an_endless_pattern_loses_its_text_and_holds_up_nobody(endless, up
     await until(lambda: len(proxy.log("turn")) == 2)
     assert [line["conversation"] for line in proxy.log("turn")] == ["quick", "slow"]
     assert proxy.thoughts() == [WITHHELD] and proxy.notes() == ["redact_failed"]
-    assert "ran too long" in proxy.state_dir.with_name("stderr.txt").read_text()
+    await until(lambda: "ran too long" in proxy.state_dir.with_name("stderr.txt").read_text())
 
 
-async def test_nothing_is_logged_raw_when_no_helper_starts(start, upstream, monkeypatch):
-    monkeypatch.setattr(redactor.sys, "executable", "/no/such/python")
+async def test_nothing_is_logged_raw_when_the_patterns_fail(start, upstream, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(patterns.Matcher, "redact", fail)
     proxy = await start(redacting(EMAIL))
     upstream.will(reply(think("ann@example.com")), reply("ann@example.com"))
     assert (await post(proxy.url, request("ann@example.com"))).status == 200
@@ -151,34 +154,41 @@ async def test_nothing_is_logged_raw_when_no_helper_starts(start, upstream, monk
     assert "ann@" not in log_text(proxy) and proxy.notes() == ["redact_failed"]
 
 
+KEY_FILE = "-----BEGIN KEY-----\n" + "s3cret\n" * 4000 + "-----END KEY-----"
+
+
+@pytest.mark.parametrize("write", [str, lambda text: json.dumps([text])], ids=["plain", "json"])
 @pytest.mark.parametrize(
-    "pattern",
+    ("pattern", "secret"),
     [
-        EMAIL,
-        r"(?i)[A]+b",
-        r"\w+@\w",
-        r"\w+?@",
-        r"\w++@|b",
-        r"[ab]{2,}@a",
-        r"[^@]+@|",
-        r"[^]+]+@",
-        r"\S+(?<=a)@(?!b)",
-        r"[ab]+(.)\1",
-        r"(\w+) \1",
-        r"(?a)\w+\b",
-        r"\d+@ (?#x)|a*",
+        (EMAIL, "s3cret.josé@example.com"),
+        (r"s3cret(?= is the PIN)", "s3cret is the PIN"),
+        (r"(?s)-----BEGIN KEY.*?END KEY-----", KEY_FILE),
+        (r"(?s)-----BEGIN KEY[\w\sé-]*END KEY-----", KEY_FILE.replace("cret", "cré")),
+        (r"(?sx) -----BEGIN.*?END | \d  # or a digit", KEY_FILE),
     ],
+    ids=["short", "lookahead", "past the margin", "escape at the margin", "a match inside"],
 )
-def test_the_matches_are_those_of_re(pattern):
-    compiled, rng = re.compile(pattern), random.Random(pattern)
-    for _ in range(1500):
-        text = "".join(rng.choices("aab@@. 1é\u0301²]+", k=rng.randrange(16)))
-        expected = compiled.sub(lambda found: "[redacted]" if found[0] else "", text)
-        assert patterns.redact([compiled], text) == expected, text
+def test_a_secret_that_straddles_the_cut_shows_no_part(write, pattern, secret):
+    for before in range(70, 101, 2):
+        text = write("." * (before - 1) + " " + secret + " and more" * 2000)
+        kept = patterns.redact([regex.compile(pattern)], text, True, 100)
+        assert "s3" not in kept and "BEGIN" not in kept and "." * 69 in kept
+
+
+def test_a_string_of_json_is_matched_by_itself_in_a_text_that_is_cut():
+    text = json.dumps(["a 1234", "1234", "Bearer " + "x" * 20_000])
+    found = [regex.compile(r"^\d{4}$"), regex.compile(r"^Bearer \w+$")]
+    assert patterns.redact(found, text, True, 100) == '["a 1234", "[redacted]", "[redacted]'
+
+
+def test_text_far_past_the_cut_is_not_matched():
+    text = "word " * 5000 + "a" * 60
+    assert patterns.redact([regex.compile(ENDLESS)], text, False, 9) == "word word"
 
 
 def test_an_escape_in_json_hides_no_match():
-    found = [re.compile(EMAIL), re.compile(r"\bTX\d+"), re.compile(r'(?<="pin": )\d+')]
+    found = [regex.compile(EMAIL), regex.compile(r"\bTX\d+"), regex.compile(r'(?<="pin": )\d+')]
     text = json.dumps({"to": "josé@example.com", "note": "a\nTX12", "pin": 1234})
     expected = r'{"to": "[redacted]", "note": "a\n[redacted]", "pin": [redacted]}'
     assert patterns.redact(found, text, may_be_json=True) == expected
@@ -198,7 +208,7 @@ def test_an_escape_in_json_hides_no_match():
     ids=["json", "python", "among words", "nested", "nested twice", "cut"],
 )
 def test_an_escape_hides_no_match_in_any_text(write, may_be_json):
-    found = [re.compile(EMAIL), re.compile(r"\bTX\d+")]
+    found = [regex.compile(EMAIL), regex.compile(r"\bTX\d+")]
     text = write({"é": "é", "to": "josé.garcía@example.com", "note": "a\nTX12\t"})
     expected = write({"é": "é", "to": "[redacted]", "note": "a\n[redacted]\t"})
     assert patterns.redact(found, text, may_be_json) == expected
@@ -215,7 +225,7 @@ def test_an_escape_hides_no_match_in_any_text(write, may_be_json):
     ids=["no escape", "surrogate pair", "broken escapes", "long run"],
 )
 def test_a_backslash_is_read_both_ways(text, expected):
-    assert patterns.redact([re.compile(EMAIL)], text) == expected
+    assert patterns.redact([regex.compile(EMAIL)], text) == expected
 
 
 async def test_a_listener_that_raises_fails_no_turn(upstream, tmp_path, stream):
