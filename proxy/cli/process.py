@@ -20,7 +20,6 @@ from proxy.engine.outbox import Listener
 from proxy.errors import UserError
 from proxy.text import count, printable
 from proxy.threads import JobThread
-from proxy.viewer.child import reader_process
 
 if TYPE_CHECKING:
     from proxy.telemetry.metrics import Metrics
@@ -126,20 +125,15 @@ async def start_admin(
     current: Callable[[], Config] | None = None,
     metrics: "Metrics | None" = None,
 ) -> list[Listener]:
-    """Returns the listeners that feed it. `current` gives the config after any reload.
-
-    Without a socket there is no viewer, but the log's index is still kept up to date.
-    """
-    current = current or (lambda: config)
+    """Returns the listeners that feed it. `current` gives the config after any reload."""
     if bound is None:
-        await stack.enter_async_context(reader_process(config.state_dir, current, warn))
         return []
 
     from proxy.telemetry.metrics import Metrics
     from proxy.viewer.app import ProxyInfo, running
 
     metrics = metrics or Metrics()
-    proxy = ProxyInfo(proxy_url, current, warn)
+    proxy = ProxyInfo(proxy_url, current or (lambda: config))
     admin = running(bound, config.state_dir, metrics, config.admin_token, proxy)
     await stack.enter_async_context(admin)
     return [metrics]

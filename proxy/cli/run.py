@@ -21,6 +21,7 @@ from proxy.config import Config
 from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
 from proxy.server.serving import listen, running, url_of
+from proxy.viewer.access import address
 
 _PASSED_ON = {
     signal.SIGHUP,
@@ -49,6 +50,8 @@ def main(args: Namespace) -> int:
     process.make_state_dir(config)
     bound = listen(args.host or "127.0.0.1", config.port if args.port else 0)
     admin = listen(config.admin_host, config.admin_port or 0) if args.admin_port else None
+    if admin:
+        process.say(f"the viewer is at {address(url_of(admin), config)}")
     # Blocked before any thread starts, so that only `_wait` takes them.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
     signal.signal(signal.SIGCHLD, lambda *_: None)

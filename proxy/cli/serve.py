@@ -15,6 +15,7 @@ from proxy.core.policy.routes import DEFAULT
 from proxy.errors import UserError
 from proxy.server.serving import listen, running, url_of
 from proxy.server.settings import Settings
+from proxy.viewer.access import address
 
 _MODES = {
     "on": "the think tool for Claude 3, Claude 4 and other servers' models;\n"
@@ -99,5 +100,5 @@ def _banner(config: Config, bound: socket.socket, admin: socket.socket | None) -
     if others := [name for name in config.routes if name != DEFAULT]:
         lines.append(f"  routes    {', '.join(others)} (at {url}/r/NAME)")
     if admin:
-        lines.append(f"  viewer    {url_of(admin)}/ (metrics at /metrics)")
+        lines.append(f"  viewer    {address(url_of(admin), config)} (metrics at /metrics)")
     return "\n".join(lines)
