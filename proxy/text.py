@@ -1,6 +1,5 @@
 """Reading text as people save it, and showing text that must not act on a terminal."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from unicodedata import category, east_asian_width
@@ -10,12 +9,11 @@ UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud80
 
 
 def decode(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 with a BOM, or failing those Windows-1252. Lines end in LF."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+    """Decode a file by its BOM, or else as UTF-8 or Windows-1252. Lines end in LF."""
+    # Statistical detectors misread short files. This one tries the likely encodings first.
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
