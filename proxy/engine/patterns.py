@@ -4,18 +4,19 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from time import thread_time
 
 import regex
-from regex import Pattern
+from regex import Match, Pattern
 
 from proxy.engine.redact import REDACTED, WITHHELD
 
 #: The processor time that a matcher starts with, and what each character that it reads adds.
 _SECONDS, _SECONDS_A_CHARACTER = 1.0, 5e-6
 #: A search keeps the interpreter's lock for so long. To give it up costs more than most take.
-_QUICK_SECONDS = 0.002
+_LOCKED_SECONDS = 0.003
+_PARTIAL_SECONDS = 0.02
 #: How far past a cut a text is read, for the rest of a match that begins before it.
 _PAST_THE_CUT = 10_000
 _JSON_STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?')
@@ -99,32 +100,32 @@ class Matcher:
         return spans
 
     def _matches(self, text: str, goes_on: bool = False) -> list[Span]:
-        spans = []
-        for pattern in self._patterns:
-            spans += self._search(pattern, text)
-            if goes_on:
-                spans += self._search(_unfinished(pattern), text, partial=True)
-        return spans
+        found = [match for pattern in self._patterns for match in self._whole(pattern, text)]
+        if goes_on:
+            found += filter(None, (self._unfinished(pattern, text) for pattern in self._patterns))
+        return [match.span() for match in found if match[0]]
 
-    def _search(self, pattern: Pattern[str], text: str, partial: bool = False) -> list[Span]:
-        def within(seconds: float, unlocked: bool) -> list[Span]:
-            found = pattern.finditer(text, partial=partial, concurrent=unlocked, timeout=seconds)
-            return [match.span() for match in found if match[0]]
-
+    def _whole(self, pattern: Pattern[str], text: str) -> list[Match[str]]:
         try:
-            return within(_QUICK_SECONDS, unlocked=False)
+            return list(pattern.finditer(text, concurrent=False, timeout=_LOCKED_SECONDS))
         except TimeoutError:
-            return within(max(0, self._deadline - thread_time()), unlocked=True)
+            return list(pattern.finditer(text, concurrent=True, timeout=self._seconds_left()))
 
+    def _unfinished(self, pattern: Pattern[str], text: str) -> Match[str] | None:
+        """The match that the end of the text has cut short, if there is one."""
+        # Whole matches are made to fail, or one inside the unfinished match would be preferred.
+        end_of_comment = "\n" if pattern.flags & regex.VERBOSE else ""
+        source = f"(?>{pattern.pattern}{end_of_comment})(*SKIP)(*FAIL)"
+        search = partial(regex.search, string=text, flags=pattern.flags, partial=True)
+        try:
+            return search(source, timeout=_PARTIAL_SECONDS)
+        except TimeoutError:
+            # A partial search is quadratic if a character that the pattern requires never comes.
+            # This form matches the same, and requires none.
+            return search("(?!)|" + source, timeout=self._seconds_left())
 
-def _unfinished(pattern: Pattern[str]) -> Pattern[str]:
-    """In a partial search, this finds only a match that the end of the text has cut short.
-
-    The pattern itself would prefer any whole match inside that one. The opening `(?!)|` changes
-    nothing, but stops a look-out for required characters that makes a partial search quadratic.
-    """
-    end = "\n" if pattern.flags & regex.VERBOSE else ""  # of a comment
-    return regex.compile(f"(?!)|(?>{pattern.pattern}{end})(*SKIP)(*FAIL)", pattern.flags)
+    def _seconds_left(self) -> float:
+        return max(0, self._deadline - thread_time())
 
 
 def _is_json(text: str) -> bool:

@@ -15,6 +15,7 @@ from proxy.connections import Server
 from proxy.core.history import records
 from proxy.engine.outbox import Fault, Listener, Outbox
 from proxy.errors import UserError
+from proxy.log.index import forget_expired
 from proxy.log.write import LogFile
 from proxy.server import Services
 from proxy.server.app import Proxy
@@ -103,6 +104,7 @@ async def _tidy(services: Services) -> None:
     await asyncio.sleep(_FIRST_TIDY_SECONDS * random.uniform(0.5, 1.5))
     while True:
         services.outbox.prune()
+        await asyncio.to_thread(forget_expired, services.settings.config.state_dir)
         records.forget_decoded()  # or a purged thought would stay in memory
         try:
             await services.store.backend.sweep()

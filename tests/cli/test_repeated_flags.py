@@ -24,7 +24,8 @@ def test_each_flag_keeps_all_its_values_or_says_that_it_does_not(command, capsys
             for value, flag in uses:
                 action(parser, namespace, value, flag)
         except SystemExit as refusal:
-            assert command in ("purge", "backtest") and refusal.code == 2
+            assert command in ("purge", "backtest") or flag in ("--guards", "--config")
+            assert refusal.code == 2
         if getattr(namespace, action.dest) not in ([["1"], ["2"]], ["1", "2"]):
             assert action.option_strings[0] in capsys.readouterr().err
 

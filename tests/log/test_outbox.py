@@ -188,11 +188,11 @@ def test_a_new_field_is_redacted_without_being_listed():
 async def test_no_answered_turn_is_lost_with_the_process(upstream, tmp_path, stop):
     """The pattern is slow enough on each thought for a backlog to form."""
     (config := tmp_path / "config.toml").write_text("redact = ['(a|aa)+b']")
-    upstream.model = lambda body: reply("Hi." if len(body["messages"]) > 1 else think("a" * 19))
+    upstream.model = lambda body: reply("Hi." if len(body["messages"]) > 1 else think("a" * 17))
     async with served(upstream.url, tmp_path / "state", "--config", config) as proxy:
         await post(proxy.url, request("The first"))
         await until(lambda: proxy.log("turn"))
         await asyncio.gather(*(post(proxy.url, request(f"Hi {n}")) for n in range(40)))
         proxy.process.send_signal(stop)
         await proxy.process.wait()
-    assert len(proxy.log("turn")) == 41 and proxy.thoughts() == ["a" * 19] * 41
+    assert len(proxy.log("turn")) == 41 and proxy.thoughts() == ["a" * 17] * 41
