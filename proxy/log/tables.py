@@ -27,7 +27,7 @@ from zlib import crc32
 
 import msgspec
 
-from proxy.core.turn.entry import Entry, Link, OutcomeEntry, TurnEntry
+from proxy.core.turn.entry import Entry, Link, OutcomeEntry, TurnEntry, parse, parse_outcome
 from proxy.engine import aliases
 from proxy.log import figures
 from proxy.log.figures import GUARD_NAMES, NAMES, Group, names_of
@@ -46,6 +46,11 @@ _BY_LINE = ("lines", "turns", "checks", "arms", "outcomes")
 
 def _numbers(names: Sequence[str]) -> str:
     return ", ".join(f"{name} NUMERIC" for name in names)
+
+
+def _start_of(step: int | str) -> str:
+    """SQL for the start of the step that holds `at`, which may be below zero."""
+    return f"at - (at % {step} + {step}) % {step}"
 
 
 #: A copy of a line has the time and checksum of the first, which is the one that counts.
@@ -74,11 +79,16 @@ CREATE TABLE outcomes (
 CREATE INDEX outcomes_by_conversation ON outcomes (conversation);
 CREATE INDEX outcomes_by_user ON outcomes (user);
 """
-_STEP_START = "at - (at % :step + :step) % :step"
+_TOTALS = ", ".join(f"total({name}) AS {name}" for name in NAMES)
+#: The turns are read once, for the shortest step. The longer ones are added up from that.
 _ADD_TO_SUMS = f"""
+WITH shortest AS MATERIALIZED (
+    SELECT {_start_of(STEPS[-1])} AS at, group_id, {_TOTALS}
+    FROM turns WHERE {{turns}} GROUP BY 1, 2
+)
 INSERT INTO sums
-SELECT :step, {_STEP_START} AS start, group_id, {", ".join(f"total({name})" for name in NAMES)}
-FROM turns WHERE {{turns}} GROUP BY start, group_id
+SELECT value, {_start_of("value")}, group_id, {_TOTALS}
+FROM shortest, json_each('{list(STEPS)}') WHERE true GROUP BY 1, 2, 3
 ON CONFLICT (step, at, group_id)
 DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in NAMES)}
 """
@@ -121,13 +131,16 @@ class NewRows:
         self._groups: dict[tuple[str | None, ...], int] = {}
 
     def add(self, chunk: Chunk) -> None:
-        first_id = self._file * FILE_SPAN + chunk.start.offset
-        for offset, line, entry in chunk.entries():
-            with suppress(OverflowError):  # A count of hundreds of digits is a damaged line.
-                self._add_entry(first_id + offset, line, entry)
-        for offset, line, outcome in chunk.outcomes():
-            row = first_id + offset, microseconds(outcome.ts), len(line) + 1
-            self._rows["outcomes"].append((*row, *_outcome_columns(outcome)))
+        line_id = self._file * FILE_SPAN + chunk.start.offset
+        for line in chunk.data.split(b"\n")[:-1]:
+            size = len(line) + 1
+            if entry := parse(line):
+                with suppress(OverflowError):  # A count of hundreds of digits is a damaged line.
+                    self._add_entry(line_id, size, crc32(line), entry)
+            elif outcome := parse_outcome(line):
+                row = line_id, microseconds(outcome.ts), size, *_outcome_columns(outcome)
+                self._rows["outcomes"].append(row)
+            line_id += size
 
     def save(self, db: sqlite3.Connection) -> bool:
         """Returns whether some of the lines were copies, and were left out."""
@@ -142,12 +155,11 @@ class NewRows:
             kept = f"SELECT id FROM lines WHERE {is_new}"
             for table in ("turns", "checks", "arms"):
                 db.execute(f"DELETE FROM {table} WHERE {is_new} AND id NOT IN ({kept})", new)
-        for step in STEPS:
-            db.execute(_ADD_TO_SUMS.format(turns=is_new), new | {"step": step})
+        db.execute(_ADD_TO_SUMS.format(turns=is_new), new)
         db.execute(_ADD_TO_CONVERSATIONS, self._ids)
         return has_copies
 
-    def _add_entry(self, line_id: int, line: bytes, entry: Entry) -> None:
+    def _add_entry(self, line_id: int, size: int, checksum: int, entry: Entry) -> None:
         about = line_id, microseconds(entry.ts), self._group_of(entry)
         link = entry.link or _NO_LINK
         event, failed = "thought", False
@@ -156,8 +168,8 @@ class NewRows:
             event, failed = "turn", link.reply is None or entry.stop_reason == "refusal"
         name, owner = entry.conversation, entry.owner
         keys = conversation_key(name, owner), conversation_key(name) if owner else None
-        place = entry.id, link.follows, link.request, link.reply, failed
-        self._rows["lines"].append((*about, len(line) + 1, crc32(line), event, *keys, *place))
+        place = entry.id, link.follows or "", link.request, link.reply or "", int(failed)
+        self._rows["lines"].append((*about, size, checksum, event, *keys, *place))
 
     def _add_turn(self, about: tuple[int, int, int], turn: TurnEntry) -> None:
         row = about + figures.row_of(turn, self._prices)
@@ -212,16 +224,14 @@ def delete_lines(db: sqlite3.Connection, file: int, offsets: Sequence[int]) -> N
     ids = file * FILE_SPAN, (file + 1) * FILE_SPAN
     doomed = msgspec.json.encode([ids[0] + offset for offset in offsets]).decode()
     is_doomed = "id IN (SELECT value FROM json_each(:doomed))"
-    spans = []
-    for step in STEPS:
-        starts = f"SELECT DISTINCT {_STEP_START} FROM turns WHERE {is_doomed}"
-        for (start,) in db.execute(starts, {"step": step, "doomed": doomed}):
-            spans.append({"step": step, "start": start})
+    sql = f"SELECT DISTINCT {_start_of(STEPS[0])} FROM turns WHERE {is_doomed}"
+    starts = db.execute(sql, {"doomed": doomed}).fetchall()
     for table in _BY_LINE:
         db.execute(f"DELETE FROM {table} WHERE {is_doomed}", {"doomed": doomed})
 
-    db.executemany("DELETE FROM sums WHERE step = :step AND at = :start", spans)
-    db.executemany(_ADD_TO_SUMS.format(turns="at >= :start AND at < :start + :step"), spans)
+    in_step = f"at >= ?1 AND at < ?1 + {STEPS[0]}"
+    db.executemany(f"DELETE FROM sums WHERE step IN {STEPS} AND {in_step}", starts)
+    db.executemany(_ADD_TO_SUMS.format(turns=in_step), starts)
     db.execute(f"DELETE FROM conversations WHERE {_OF_FILE}", (file,))
     db.execute(_ADD_TO_CONVERSATIONS, ids)
     in_use = "SELECT group_id FROM lines WHERE id >= ? AND id < ?"
