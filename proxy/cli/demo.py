@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
 
-from proxy import config
+from proxy import config, extras
 from proxy.cli import process
 from proxy.config.arms import read_split
 from proxy.core.policy.models import Model
@@ -88,7 +88,7 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
             print("\nHere a guard stops a call that breaks a rule, and the app never gets it.\n")
             await _show(url_of(bound), state_dir, STOPPED)
         else:
-            print("\nTo see a guard stop a call too, install the extra: pip install '.[guards]'")
+            print(f"\nTo see guards at work too, install their extra. {extras.hint('guards')}")
         print("\nTo put it in front of your own app: think-proxy serve")
         if args.view:
             stop = process.on_stop(lambda: None)

@@ -48,11 +48,10 @@ _HEADERS = {
 
 
 class _Pressed(msgspec.Struct):
-    """The good or the bad button, on a timeline as the page's address names it."""
+    """The good or the bad button of a conversation. A `success` of None takes a press back."""
 
     conversation: str
-    success: bool
-    branch: str | None = None
+    success: bool | None
 
 
 @dataclass(frozen=True)
@@ -158,12 +157,10 @@ def add_routes(app: web.Application, state_dir: Path, ask: Ask, proxy: ProxyInfo
             pressed = msgspec.json.decode(await request.read(), type=_Pressed)
         except ValueError as error:
             return _reply(f"That is not an outcome: {error}.".encode(), "text/plain", 400)
-        place = {"conversation": pressed.conversation, "branch": pressed.branch or ""}
-        code, body = await ask("subject", place)
+        code, body = await ask("subject", {"conversation": pressed.conversation})
         if code != 200:
             return _reply(body, "text/plain", code)
         outcome = new_outcome(success=pressed.success, source="viewer", **msgspec.json.decode(body))
-        outcome.name_as_user = None  # Or ticket 42's outcome could count for user 42.
         try:
             await asyncio.to_thread(record, replace(proxy.config(), state_dir=state_dir), [outcome])
         except OSError as error:

@@ -23,8 +23,6 @@ Answer = tuple[int, bytes]
 #: Takes the name of a question in `reader.py`, and its parameters.
 Ask = Callable[[str, dict[str, str]], Awaitable[Answer]]
 
-UPDATE_SECONDS = 5.0
-
 
 @asynccontextmanager
 async def reader_process(
@@ -39,25 +37,11 @@ async def reader_process(
         message = question, params, config().prices
         return await asyncio.get_running_loop().run_in_executor(thread, child.ask, message)
 
-    updating = asyncio.create_task(_keep_up(ask, warn))
     try:
         yield ask
     finally:
-        updating.cancel()
         child.stop()
         thread.shutdown(wait=False, cancel_futures=True)
-
-
-async def _keep_up(ask: Ask, warn: Callable[[str], None]) -> None:
-    """Each answer takes the index a slice further, and drops the files that retention deleted."""
-    is_behind = has_warned = False
-    while True:
-        await asyncio.sleep(0 if is_behind else UPDATE_SECONDS)
-        status, body = await ask("is_behind", {})
-        is_behind = body == b"true"
-        if status != 200 and not has_warned:
-            warn(f"the log's index is out of date. {body.decode()}")
-        has_warned = status != 200
 
 
 class _Child:

@@ -2,8 +2,6 @@
 
 The index holds no text, and the words may be in different turns. So a slice is scanned for one of
 them, the rarest, and each conversation that has it is then read whole to look for the others.
-
-A conversation that its app named has one row. Any other has a row for each of its branches.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,22 +16,23 @@ from proxy.log.figures import Group, names_of
 from proxy.log.lookup import IndexedLog
 from proxy.log.query import Query, comparable, searchable, word_needle
 from proxy.log.read import Chunk, Log, Position
-from proxy.log.tables import microseconds
+from proxy.log.rollout import outcomes
+from proxy.log.tables import conversation_key, microseconds
 from proxy.viewer import rollout
 from proxy.viewer.overview import for_page
 from proxy.viewer.timeline import EXCERPT, last_words
 
 #: The figures that a row shows as badges, by the page's names for them. `kinds.js` words them.
-BADGES: tuple[str, ...] = (
+BADGES = (
     "error",
     "refusal",
     "tool_error",
     "rounds_lost",
-    "checkpoint",
-    "changed",
-    "dropped",
+    "stopped",
+    "would_stop",
+    "held",
+    "gave_up",
 )
-BADGES += ("stopped", "would_stop", "gave_up")
 
 #: A slice ends with the chunk in which it passes one of these.
 MAX_CONVERSATIONS = 30
@@ -51,9 +50,8 @@ class _Match(NamedTuple):
     excerpt: str = ""
 
 
-#: Some lines of each conversation, oldest first, under its row's key. Until the log is indexed,
-#: that is its name.
-Found = dict[int | str, list[Entry]]
+#: Some lines of each conversation, oldest first, under its key.
+Found = dict[int, list[Entry]]
 
 
 class Wanted(NamedTuple):
@@ -123,8 +121,8 @@ class ConversationSearch:
         for chunk in chunks:
             if more := len(found) >= MAX_CONVERSATIONS or scanned >= MAX_SCAN_BYTES:
                 break
-            for offset, _, entry in reversed(list(query.entries(chunk))):
-                found.setdefault(self._key(chunk.start.plus(offset), entry), [entry])
+            for *_, entry in reversed(list(query.entries(chunk))):
+                found.setdefault(_key(entry), [entry])
             scanned += len(chunk.data)
             position = chunk.start
         places = {"cursor": position.cursor, "end": end.cursor, "word": self._word}
@@ -141,19 +139,14 @@ class ConversationSearch:
         for chunk in () if self._must_wait else self._indexed.log.forwards(position):
             if more := scanned >= MAX_LIVE_BYTES:
                 break
-            for offset, _, entry in self._scope.entries(chunk):
-                found.setdefault(self._key(chunk.start.plus(offset), entry), []).append(entry)
+            for *_, entry in self._scope.entries(chunk):
+                found.setdefault(_key(entry), []).append(entry)
             outcome_times += [microseconds(outcome.ts) for *_, outcome in chunk.outcomes()]
             scanned += len(chunk.data)
             position = chunk.end
-        given = rollout.successes(self._indexed, min(outcome_times)) if outcome_times else {}
-        outcomes = {str(key): success for key, success in given.items()}
-        return {**self._rows(found), "outcomes": outcomes, "more": more, "cursor": position.cursor}
-
-    def _key(self, line: Position, entry: Entry) -> int | str:
-        if self._indexed.is_complete:
-            return self._indexed.place(line).listed_as
-        return _full_name(entry)
+        given = outcomes.successes(self._indexed, min(outcome_times)) if outcome_times else {}
+        by_key = {str(key): success for key, success in given.items()}
+        return {**self._rows(found), "outcomes": by_key, "more": more, "cursor": position.cursor}
 
     def _rows(self, found: Found) -> dict[str, Any]:
         """The newest first.
@@ -163,7 +156,8 @@ class ConversationSearch:
         """
         rows = []
         for key, entries in found.items():
-            if row := self._rough_row(entries) if isinstance(key, str) else self._row(key, entries):
+            row = self._row(key, entries) if self._indexed.is_complete else self._rough_row(entries)
+            if row:
                 rows.append({"key": str(key), **row})
         return {
             "rows": sorted(rows, key=lambda row: row["ts"], reverse=True),
@@ -179,29 +173,29 @@ class ConversationSearch:
         if self._allowed is not None and key not in self._allowed:
             return None
         whole = Query(conversation=entries[-1].conversation or "", owner=entries[-1].owner)
-        if is_branch := self._indexed.has_links(whole, unnamed=True):
-            whole, sums = Query(branch=key), self._indexed.branch_sums(key)
-        else:
-            sums = self._indexed.conversation(whole.conversation or "", whole.owner)
-        turns = replace(
-            self._turns, conversation=whole.conversation, owner=whole.owner, branch=whole.branch
-        )
+        sums = self._indexed.conversation(whole.conversation or "", whole.owner)
+        turns = replace(self._turns, conversation=whole.conversation, owner=whole.owner)
         in_scope = replace(turns, version=None)
-        flagged = None
-        if self._having:
-            if sums.get(self._having, True):  # A condition has no sum that could rule it out.
-                flagged = next(self._indexed.entries(turns, having=self._having), None)
-            if flagged is None:
-                return None
+        if self._having and not sums.get(self._having, True):  # A condition has no sum.
+            return None
         if self._words and sums["turns"] > LONG_TURNS:
             texts = [comparable(searchable(entry)) for entry in entries]
             if not any(word in text for text in texts for word in self._words):
                 return None
-        match = _search(self._candidates(in_scope), self._words)
+        # A row opens on the branch that the chat went on in, if that has what is sought.
+        branch = self._indexed.branches(whole).live()
+        main = replace(whole, branch=branch)
+        flagged = None
+        if self._having:
+            flagged = self._first_having(replace(turns, branch=branch)) or self._first_having(turns)
+            if flagged is None:
+                return None
+        match = _search(self._candidates(replace(in_scope, branch=branch)), self._words)
+        match = match or _search(self._candidates(in_scope), self._words)
         latest = next(self._indexed.entries(in_scope, newest_first=True), None)
         if match is None or latest is None:
             return None
-        figures, outcome = for_page(sums), rollout.outcome_of(self._indexed, key)
+        figures, outcome = for_page(sums), outcomes.standing(self._indexed, key).outcome
         return _bare_row(latest, match) | {
             "turns": sums["turns"],
             "thoughts": sums["thought_lines"],
@@ -209,12 +203,14 @@ class ConversationSearch:
             "arm": rollout.arm_of(self._indexed, key),
             "success": outcome and outcome.success,
             "badges": {name: figures[name] for name in BADGES if figures[name]},
-            "branch": self._indexed.turn_of_branch(key) if is_branch else None,
-            "last": last_words(self._indexed, whole) if is_branch else "",
-            "opening": self._opening(whole) if sums["turns_with_content"] else "",
+            "last": last_words(self._indexed, main),
+            "opening": self._opening(main) if sums["turns_with_content"] else "",
             "thought": self._last_thought(whole) if sums["thought_lines"] else "",
             "turn": match.turn or (flagged and flagged.id),
         }
+
+    def _first_having(self, turns: Query) -> Entry | None:
+        return next(self._indexed.entries(turns, having=self._having), None)
 
     def _candidates(self, query: Query) -> Iterator[Entry]:
         """The lines that may have one of the words. No other is parsed."""
@@ -242,20 +238,19 @@ class ConversationSearch:
         return ""
 
 
-def _full_name(entry: Entry) -> str:
-    return aliases.full_name(entry.conversation, entry.owner)
+def _key(entry: Entry) -> int:
+    return conversation_key(entry.conversation, entry.owner)
 
 
 def _bare_row(latest: Entry, match: _Match) -> dict[str, Any]:
     """`turn` is where the conversation should open."""
     group = Group(*names_of(latest))
     return {
-        "name": _full_name(latest),
+        "name": aliases.full_name(latest.conversation, latest.owner),
         "ts": latest.ts,
         "order": latest.ts.timestamp(),
         "about": [latest.route, group.policy, latest.model],
         "is_off": group.mode == "off",
-        "branch": None,
         "last": "",
         "turns": 0,
         "thoughts": 0,

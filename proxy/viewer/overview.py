@@ -1,15 +1,16 @@
 """The overview: the log's figures in all, over time, and side by side."""
 
+import json
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from proxy.log.figures import OTHER, Figures, Group, total
 from proxy.log.lookup import IndexedLog
 from proxy.log.query import Query
-from proxy.log.tables import SECOND
-from proxy.viewer import rollout
+from proxy.log.rollout import outcomes
+from proxy.log.tables import SECOND, microseconds
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _BAR_SECONDS = (_MINUTE, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY)
@@ -30,7 +31,6 @@ PAGE_NAMES = {
     "answered_turns": "answered",
     "rejected_turns": "rejected",
     "turns_refused_by_proxy": "refused_by_proxy",
-    "unread_turns": "unread",
     "turns_with_thought": "with_thought",
     "turns_of_unknown_tokens": "tokens_unknown",
     "thinking_tokens": "native_tokens",
@@ -43,10 +43,7 @@ PAGE_NAMES = {
     "errors": "error",
     "refusals": "refusal",
     "turns_with_tool_error": "tool_error",
-    "checkpoints": "checkpoint",
-    "checkpoints_repeated": "repeated",
-    "checkpoints_changed": "changed",
-    "checkpoints_dropped": "dropped",
+    "turns_with_hold": "held",
     "turns_with_stop": "stopped",
     "turns_with_would_stop": "would_stop",
     "turns_that_gave_up": "gave_up",
@@ -78,6 +75,7 @@ def overview(indexed: IndexedLog, query: Query, zone: int) -> dict[str, Any]:
     groups = indexed.sums_over_time(query, first * SECOND, width * SECOND)
     bars = (end - first) // width + 1 if groups else 0
     sums = {group: total(by_bar.values()) for group, by_bar in groups.items()}
+    went = _outcomes(indexed, query)
     return {
         "start": start,
         "end": end,
@@ -87,24 +85,42 @@ def overview(indexed: IndexedLog, query: Query, zone: int) -> dict[str, Any]:
         "bar_seconds": width,
         "total": for_page(total(sums.values())),
         "overflow": OTHER in groups,
-        "sides": {side: _side(key, groups, sums, bars) for side, key in _SIDES.items()},
-        "guards": [
-            {"route": route or "", "name": name, "figures": found}
-            for (route, name), found in indexed.guards(query).items()
-        ],
-        "outcomes": _outcomes(indexed, query),
+        "sides": {side: _side(key, groups, sums, went, bars) for side, key in _SIDES.items()},
+        "guards": _guards(indexed, query),
+        "outcomes": _count(went, groups),
         "progress": indexed.progress,
     }
 
 
-def _outcomes(indexed: IndexedLog, query: Query) -> dict[str, int]:
-    """How many of the conversations in scope went well, and how many badly."""
-    found = rollout.successes(indexed)
-    counts = {}
-    for name, wanted in (("good", True), ("bad", False)):
-        rows = [row for row, success in found.items() if success == wanted]
-        counts[name] = indexed.count(query, rows=rows) if rows else 0
-    return counts
+def _guards(indexed: IndexedLog, query: Query) -> list[dict[str, Any]]:
+    """Those whose rule was broken most often come first."""
+    found = indexed.guards(query)
+    ranked = sorted(found, key=lambda key: -found[key]["stopped"] - found[key]["would_stop"])
+    return [
+        {"route": route or "", "name": name, "figures": found[route, name]}
+        for route, name in ranked
+    ]
+
+
+def _outcomes(indexed: IndexedLog, query: Query) -> dict[Group, dict[int, bool]]:
+    """For each group, whether its conversations went well, of those that have an outcome."""
+    given = outcomes.successes(indexed)
+    sql = f"""SELECT DISTINCT conversation, {", ".join(Group._fields)}
+        FROM lines JOIN groups ON groups.id = group_id
+        WHERE conversation IN (SELECT value FROM json_each(:keys))
+            AND event = 'turn' AND ifnull(at >= :since, 1) AND ifnull(at < :until, 1)"""
+    since, until = (moment and microseconds(moment) for moment in (query.since, query.until))
+    found: dict[Group, dict[int, bool]] = defaultdict(dict)
+    for key, *names in indexed.select(sql, keys=json.dumps([*given]), since=since, until=until):
+        found[Group(*names)][key] = bool(given[key])
+    return found
+
+
+def _count(by_group: dict[Group, dict[int, bool]], groups: Iterable[Group]) -> dict[str, int]:
+    """A conversation counts once, in however many of the groups it has turns."""
+    successes = {key: good for group in groups for key, good in by_group[group].items()}
+    good = sum(successes.values())
+    return {"good": good, "bad": len(successes) - good}
 
 
 def _bar_seconds(span: int) -> int:
@@ -116,6 +132,7 @@ def _side(
     key_of: Callable[[Group], Key],
     groups: dict[Group, dict[int, Figures]],
     sums: dict[Group, Figures],
+    went: dict[Group, dict[int, bool]],
     bars: int,
 ) -> dict[str, Any]:
     """A table's `rows` and the charts' `series` for one kind of name, the busiest first."""
@@ -142,7 +159,11 @@ def _side(
 
     return {
         "rows": [
-            {**names, "figures": for_page(total(sums[group] for group in own))}
+            {
+                **names,
+                "figures": for_page(total(sums[group] for group in own)),
+                "outcomes": _count(went, own),
+            }
             for names, own in top(MAX_ROWS)
         ],
         "series": [{**names, "bars": over_time(own)} for names, own in top(MAX_SERIES)],

@@ -11,7 +11,7 @@ from proxy.core.turn.entry import Entry, TurnEntry
 from proxy.engine import aliases
 from proxy.errors import UserError
 from proxy.log.cost import cost_of, judge_cost
-from proxy.log.figures import FIGURES, GUARD_FIGURES, figures_of
+from proxy.log.figures import GUARD_NAMES, NAMES, figures_of
 from proxy.log.index import Index, OwnPrices
 from proxy.log.lookup import IndexedLog, with_check
 from proxy.log.query import Query, parse_moment
@@ -29,12 +29,13 @@ MAX_SCAN_BYTES = 16 << 20
 #: Callers choose the model's name, so a menu has at most this many.
 MAX_NAMES = 1000
 #: The list can be narrowed to the conversations that have any figure, by the page's name for it.
-_FILTERS = {"any": "failed_turns"} | {PAGE_NAMES.get(name, name): name for name in FIGURES}
+_FILTERS = {"any": "failed_turns"} | {PAGE_NAMES.get(name, name): name for name in NAMES}
 _FILTERS["error_or_refusal"] = "errors + refusals"
 #: And to those in which a guard found something. `guard` narrows these to one guard's checks.
-_CHECKS = {f"guard_{name}": name for name in GUARD_FIGURES} | {
+_CHECKS = {f"guard_{name}": name for name in GUARD_NAMES} | {
     "stopped": "stopped",
     "would_stop": "would_stop",
+    "held": "held",
     "gave_up": "gave_up",
     "broke_rule": "stopped + would_stop",
 }
@@ -60,70 +61,38 @@ class Reader:
             return 400, str(error).encode(errors="replace")
         except OSError as error:
             return 500, f"Cannot read the log: {error.strerror}.".encode()
+        except Exception as error:  # One bad question must not end the process that answers all.
+            return 500, f"The viewer failed on this question: {type(error).__name__}.".encode()
         return 200, msgspec.json.encode(answer)
 
 
 def _log(indexed: IndexedLog, params: Params) -> dict[str, Any]:
     """As `_lines`. With `branch`, even an empty one, they are of one branch of the conversation."""
-    named = _with_owner(indexed, _query(params))
+    query = _with_owner(indexed, _query(params))
     if "branch" not in params:
-        return _lines(indexed, named, params)
+        return _lines(indexed, query, params)
     if not indexed.is_complete:
         return {"progress": indexed.progress}
 
-    asked, branch = params["branch"], _branch(indexed, named, params)
-    page = _lines(indexed, named if branch is None else Query(branch=branch), params)
-    page["progress"] = 1
-    page["branch"] = asked or None if branch is None else indexed.turn_of_branch(branch)
-    page["doubts"] = {each.id: indexed.doubt(each.id) for each in page["records"] if each.link}
-    page["standing"] = _standing(indexed, named, branch)
-    # The other branches are named at first, and again when there is news under the name.
+    named = Query(query.conversation or "", owner=query.owner)
+    about = {"progress": 1, "standing": rollout.standing_of(indexed, named)}
     after = Position.from_cursor(params["after"]) if "after" in params else None
-    is_news = "before" not in params and next(indexed.lines(named, after=after), None)
-    if is_news and indexed.has_links(named):
-        page |= timeline.others(indexed, named, branch)
-    return page
+    if after and not next(indexed.lines(named, after=after), None):  # as for nearly every poll
+        return _lines(indexed, named, params) | about | {"branch": params["branch"]}
 
-
-def _branch(indexed: IndexedLog, named: Query, params: Params) -> int | None:
-    if (asked := params["branch"]) == timeline.ALL:
-        return None
-    return timeline.choose_branch(indexed, named, [asked, params.get("turn", "")])
-
-
-def _standing(indexed: IndexedLog, named: Query, branch: int | None) -> dict[str, Any] | None:
-    """A timeline's arm and outcome, and the `subject` that a new outcome would be given to.
-
-    None if no turn has ended, or the turns may be of several chats.
-    """
-    if branch is None and indexed.has_links(named, unnamed=True):
-        return None
-    shown = named if branch is None else Query(branch=branch)
-    for chunk in indexed.lines(shown, event="turn", newest_first=True):
-        for *_, turn in chunk.entries():
-            row = indexed.place(chunk.start).listed_as
-            # A branch's last turn may be one of its past, and so another row's.
-            if isinstance(turn, TurnEntry) and (turn.named or branch in (None, row)):
-                subject = rollout.subject_of(turn)
-                return {
-                    "arm": rollout.arm_of(indexed, row),
-                    "outcome": rollout.outcome_of(indexed, row),
-                    "subject": subject and subject._asdict(),
-                }
-    return None
+    found = indexed.branches(named)
+    branch = timeline.choose_branch(found, params["branch"], params.get("turn", ""))
+    page = _lines(indexed, replace(query, conversation=named.conversation, branch=branch), params)
+    page["branch"] = branch.name if branch else params["branch"]
+    page["doubts"] = {each.id: found.doubts.get(each.id) for each in page["records"] if each.link}
+    return page | about | timeline.others(indexed, found, branch)
 
 
 def _subject(indexed: IndexedLog, params: Params) -> object:
     """What a button on this timeline gives its outcome to."""
     if not indexed.is_complete:
         raise UserError("The log is still being read. Try again in a moment.")
-    named = _with_owner(indexed, _query(params))
-    standing = _standing(indexed, named, _branch(indexed, named, params))
-    if standing is None:
-        raise UserError("This conversation is not in the log, or is not one chat.")
-    if standing["subject"] is None:
-        raise UserError("This chat has no name of its own. Have the app send x-think-conversation.")
-    return standing["subject"]
+    return rollout.subject_of(indexed, _with_owner(indexed, _query(params)))
 
 
 def _lines(indexed: IndexedLog, query: Query, params: Params) -> dict[str, Any]:
@@ -229,6 +198,7 @@ def _menus(indexed: IndexedLog, _params: Params) -> dict[str, Any]:
     return {
         "names": {**names, "versions": indexed.versions(MAX_NAMES)},
         "located": indexed.is_complete,
+        "by_user": rollout.has_split_by_user(indexed),
     }
 
 
@@ -264,5 +234,4 @@ _QUESTIONS: dict[str, Callable[[IndexedLog, Params], object]] = {
     "conversations": _conversations,
     "menus": _menus,
     "overview": _overview,
-    "is_behind": lambda indexed, _: not indexed.is_complete,
 }

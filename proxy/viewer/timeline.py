@@ -7,55 +7,46 @@ from itertools import islice
 from typing import Any
 
 from proxy.core.turn.entry import Entry, ThoughtEntry
+from proxy.log.branches import Branch, Branches
 from proxy.log.lookup import IndexedLog
 from proxy.log.query import Query
 
 #: In place of a branch: every turn that is logged under the name.
 ALL = "all"
 MAX_OTHERS = 20
-#: How far back a turn that has no link is sought.
-_MOST_LINES = 20_000
 EXCERPT = 240
 
 
-def choose_branch(indexed: IndexedLog, named: Query, turn_ids: list[str]) -> int | None:
-    """That of the first of these turns to be found, or else the latest. None if there are no links.
-
-    `named` asks for the conversation's lines.
-    """
-    for turn_id in filter(None, turn_ids):
-        if (branch := indexed.branch_of_turn(turn_id)) is not None:
-            return branch
-        if not indexed.has_links(named):
-            return None
-        for chunk in islice(indexed.lines(named, newest_first=True), _MOST_LINES):
-            if any(entry.id == turn_id for *_, entry in chunk.entries()):
-                return indexed.place(chunk.start).branch
-    if not indexed.has_links(named):
+def choose_branch(found: Branches, branch: str, turn: str) -> Branch | None:
+    """The branch that an address names, or else the latest that has its turn. None is all."""
+    if branch == ALL:
         return None
-    return indexed.place(next(indexed.lines(named, newest_first=True)).start).branch
+    with_turn = next((each for each in found.all if turn in each.turns), None) if turn else None
+    return found.of_turn(branch) or with_turn or found.live()
 
 
-def others(indexed: IndexedLog, named: Query, shown: int | None) -> dict[str, Any]:
-    """The latest few of the other branches under this name, and how many there are."""
-    found = [branch for branch in indexed.branches(named) if branch != shown]
+def others(indexed: IndexedLog, found: Branches, shown: Branch | None) -> dict[str, Any]:
+    """The latest few of the other branches, their number, and the one that replaced this one."""
+    rest = [branch for branch in found.all if branch is not shown]
     described = []
-    for branch in found[:MAX_OTHERS]:
-        query, sums = Query(branch=branch), indexed.branch_sums(branch)
+    for branch in rest[:MAX_OTHERS]:
+        query, sums = Query(branch=branch), indexed.branch_figures(branch)
         described.append(
             {
-                "branch": indexed.turn_of_branch(branch),
+                "branch": branch.name,
                 "ts": next(indexed.entries(query, newest_first=True)).ts,
                 "turns": sums["turns"],
                 "failed": sums["failed_turns"],
                 "last": last_words(indexed, query),
             }
         )
-    return {"others": described, "other_count": len(found)}
+    live = found.live(shown.name) if shown else None
+    successor = live.name if live and live is not shown else None
+    return {"others": described, "other_count": len(rest), "successor": successor}
 
 
 def last_words(indexed: IndexedLog, query: Query) -> str:
-    """How a branch ends, which tells it from others that open alike."""
+    """How a chat or a branch ends, which tells it from others that open alike."""
     for entry in islice(indexed.entries(query, newest_first=True), 5):
         if words := _words_of(entry):
             return words[:EXCERPT]

@@ -76,4 +76,4 @@ def test_the_demo_runs_without_the_guards_extra():
     shown = subprocess.check_output(
         [COMMAND[0], "-c", hidden, "demo"], env=clean_environment(), text=True, timeout=60
     )
-    assert "HX92LM is cancelled" in shown and "'.[guards]'" in shown and "Stopped" not in shown
+    assert "HX92LM is cancelled" in shown and "install their extra" in shown and "Stopped" not in shown

@@ -3,12 +3,13 @@
 import json
 from hashlib import sha256
 
-from proxy.log.purge import purge
+from proxy.log.erase import Take, erase
+from proxy.log.files import LIVE
 from tests.log.sample import ago, turn
 
 NAMES = "#conversations strong"
 #: At $3 in and $15 out, the sample turn costs $0.00615, and its hidden round $0.0051.
-PRICED = "claude-sonnet-4-5"
+PRICED = "claude-sonnet-4-6"
 LOST = "rounds_lost: earlier hidden rounds were not restored."
 
 
@@ -61,7 +62,7 @@ def filler(count, size=2000, **fields):
 
 
 def purge_conversation(state_dir, name):
-    assert purge(state_dir, lambda line: line["conversation"] == name)
+    assert erase(state_dir, lambda line: Take.LINE if line["conversation"] == name else None)
 
 
 def check(name, outcome="stopped", round=1, next=None, card="amex", **fields):
@@ -80,3 +81,14 @@ def began(name, arm, **fields):
 def outcome(name, success, **fields):
     line = {"event": "outcome", "v": 1, "ts": ago(), "id": "o", "conversation": name}
     return line | {"success": success} | fields
+
+
+def held(next=None, **fields):
+    """The fields of a turn whose call was held for a second look."""
+    return {"guards": [check("check_before", "held", next=next, why=None)]} | fields
+
+
+def written(state_dir):
+    """The outcomes in the log."""
+    lines = map(json.loads, (state_dir / LIVE).read_text().splitlines())
+    return [line for line in lines if line["event"] == "outcome"]

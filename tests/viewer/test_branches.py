@@ -29,7 +29,7 @@ class Viewer:
         """What was said in each row's timeline."""
         rows = self.ask("conversations")["rows"]
         assert self.ask("count")["count"] == len(rows)
-        return sorted(spoken(self.page(row["name"], row["branch"])) for row in rows)
+        return sorted(spoken(self.page(row["name"])) for row in rows)
 
 
 def spoken(page):
@@ -44,11 +44,8 @@ def spoken(page):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-async def test_twins_stay_apart_whoever_serves_them(start, upstream, tmp_path, workers, stream):
-    """Each worker has a store of its own here, so neither learns the other's names."""
-    proxies = [
-        await start(CONTENT, store=f"sqlite:///{tmp_path}/{n}.sqlite") for n in range(workers)
-    ]
+async def test_twins_stay_apart_whoever_serves_them(start, upstream, workers, stream):
+    proxies = [await start(CONTENT) for _ in range(workers)]
     careful, rash = Chat(proxies[0].url, stream=stream), Chat(proxies[-1].url, stream=stream)
     upstream.will(reply(think("Check.")), reply(call("look")), reply(call("cancel")))
     await careful.say("TWIN42")
@@ -73,8 +70,6 @@ async def test_chats_that_open_word_for_word_alike_each_keep_an_opening(start, u
         await chat.say(words)
     viewer = Viewer(proxy.state_dir)
     assert viewer.timelines() == ["Hi Hello. Ann Hello. Bye Hello.", "Hi Hello. Bob Hello."]
-    for row in viewer.ask("conversations")["rows"]:
-        assert [*viewer.page(row["name"], row["branch"])["doubts"].values()][:2] == [None, "alike"]
     assert viewer.ask("conversations", q="ann bob")["rows"] == []
 
 
@@ -91,6 +86,13 @@ async def test_a_reply_that_is_asked_for_again_is_a_fork_with_the_same_past(star
     (other,) = viewer.page("ticket")["others"]
     assert spoken(viewer.page("ticket", other["branch"])) == "Hi Hello. Refund? Yes."
     assert spoken(viewer.page("ticket", "all")) == "Hi Hello. Refund? Yes. Refund? No."
+    for words in ("refund", "hello", "refund no"):
+        (row,) = viewer.ask("conversations", q=words)["rows"]
+        page = viewer.ask("log", conversation="ticket", branch="", turn=row["turn"])
+        assert (spoken(page), page["successor"]) == ("Hi Hello. Refund? No.", None)
+    (row,) = viewer.ask("conversations", q="yes")["rows"]
+    left = viewer.ask("log", conversation="ticket", branch="", turn=row["turn"])
+    assert (spoken(left), left["successor"]) == ("Hi Hello. Refund? Yes.", page["branch"])
     shown = cli("tail", "--transcript", "ticket", "--state-dir", proxy.state_dir)
     assert "don't all follow one another" in shown.stderr
 
@@ -121,7 +123,7 @@ async def test_a_failed_turn_stays_in_a_chat_that_goes_on_without_it(start, upst
     expected = ["Oh Hi Hello. A B C Bye."] if headers else ["Hi Hello. A B C Bye.", "Oh"]
     assert viewer.timelines() == expected
     row = viewer.ask("conversations")["rows"][0]
-    doubts = [*viewer.page(row["name"], row["branch"])["doubts"].values()]
+    doubts = [*viewer.page(row["name"])["doubts"].values()]
     assert doubts[-3:] == [None, "after_failure", "after_failure"]
 
 

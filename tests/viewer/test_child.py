@@ -1,32 +1,14 @@
-"""The process that keeps the index and answers the viewer."""
+"""The process that answers the viewer."""
 
 import json
-from contextlib import AsyncExitStack
 
-from proxy.cli.process import start_admin
-from proxy.config import Config
 from proxy.viewer import child
-from tests.log.sample import append, rotate, turn
+from proxy.viewer.access import own_token
+from tests.log.sample import append, turn
 from tests.support.chat import post
-from tests.support.proxies import served, until
+from tests.support.proxies import served
 
 PRICES = (("scripted", {"input": 3, "output": 15}),)
-
-
-async def test_without_a_viewer_the_index_follows_the_log_and_its_retention(tmp_path, monkeypatch):
-    monkeypatch.setattr(child, "UPDATE_SECONDS", 0.01)
-
-    def holds(name):
-        return any(name in path.read_bytes() for path in tmp_path.glob("index-*.sqlite"))
-
-    append(tmp_path, turn(route="older", model=None))
-    oldest = rotate(tmp_path)
-    async with AsyncExitStack() as stack:
-        await start_admin(stack, Config(state_dir=tmp_path), None)
-        await until(lambda: holds(b"older"))
-        oldest.unlink()
-        append(tmp_path, turn(route="newer", model=None))
-        await until(lambda: holds(b"newer") and not holds(b"older"))
 
 
 def test_a_child_that_died_is_replaced_and_one_whose_parent_is_gone_ends(tmp_path):
@@ -49,5 +31,6 @@ async def test_a_new_price_shows_with_no_request_to_the_proxy(upstream, tmp_path
     append(state_dir, turn())
     async with served(upstream.url, state_dir, "--config", file, "--admin-port", "0") as proxy:
         file.write_text("[prices.scripted]\ninput = 3\noutput = 15")
-        answer = await post(proxy.admin_url, None, path="/api/overview", method="GET")
+        token = {"Authorization": f"Bearer {own_token(state_dir)}"}
+        answer = await post(proxy.admin_url, None, token, "/api/overview", "GET")
     assert json.loads(answer.data)["total"]["dollars"] > 0

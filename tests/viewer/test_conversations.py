@@ -6,7 +6,7 @@ from proxy.engine.aliases import alias
 from proxy.log import index
 from proxy.viewer import conversations
 from tests.log.sample import ago, append, failure, rotate, thought, turn
-from tests.viewer.lines import LOST, agent, call, filler, result, said, user
+from tests.viewer.lines import LOST, agent, call, filler, held, result, said, user
 
 
 async def ask(client, path="conversations", **params):
@@ -57,7 +57,7 @@ async def test_a_new_line_can_complete_a_match(client, tmp_path):
         ({"trouble": "refusal"}, "r"),
         ({"trouble": "tool_error"}, "t"),
         ({"trouble": "rounds_lost"}, "l"),
-        ({"trouble": "checkpoint"}, "c"),
+        ({"trouble": "held"}, "c"),
         ({"trouble": "any"}, "elrt"),
         ({"trouble": "any", "q": "seats fine"}, "t"),
         ({"trouble": "any", "since": "2h"}, "lrt"),
@@ -71,7 +71,7 @@ async def test_filters_find_a_turn_that_is_not_the_last(client, tmp_path, params
         turn("2", conversation="r", stop_reason="refusal"),
         said("3", result("book", "No seats", is_error=True), conversation="t"),
         turn("4", conversation="l", notes=[LOST]),
-        turn("5", conversation="c", checkpoint={"outcome": "dropped"}),
+        turn("5", conversation="c", **held("dropped")),
         *(said(f"ok-{name}", agent("Fine."), conversation=name) for name in "ertlcg"),
     )
     assert sorted(await listed(client, **params)) == list(expected)

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.log.sample import ago, append, thought, turn
-from tests.viewer.lines import NAMES, agent, filler, outcome, purge_conversation, said, user
+from tests.log.sample import ago, append, failure, thought, turn
+from tests.viewer.lines import NAMES, agent, filler, held, outcome, purge_conversation, said, user
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 TOP = "node => node.scrollTop"
@@ -158,8 +158,8 @@ async def test_new_turns_leave_a_linked_turn_where_it_is(page, tmp_path):
 
 
 async def test_the_overviews_refresh_keeps_the_scroll_the_bar_and_the_colours(page, tmp_path):
-    held = {"checkpoint": {"outcome": "changed"}, "route": "first"}
-    append(tmp_path, turn("a", ts=ago(minutes=9), **held), turn("b", **held), turn(route="second"))
+    append(tmp_path, turn("a", ts=ago(minutes=9), route="first"), turn("b", route="first"))
+    append(tmp_path, turn(route="second"), outcome("trip", False))
     await page.set_viewport_size({"width": 800, "height": 600})
     await page.goto("#view=overview")
     table, readout = page.get_by_label("By route"), page.locator(".readout").first
@@ -189,7 +189,7 @@ async def test_a_date_can_be_typed_and_needs_no_time(page, tmp_path):
 
 
 async def test_on_a_phone_keys_leave_a_conversation_and_every_column_shows(page, tmp_path):
-    append(tmp_path, turn(checkpoint={"outcome": "changed"}))
+    append(tmp_path, turn(**held("changed")), outcome("trip", False))
     await page.set_viewport_size({"width": 390, "height": 800})
     await page.goto("")
     for key in ("Escape", "h", "/"):
@@ -203,3 +203,51 @@ async def test_on_a_phone_keys_leave_a_conversation_and_every_column_shows(page,
     await expect(page.locator("td[data-title='Cost a turn']")).to_have_count(3)
     edges = "all => all.map(node => node.getBoundingClientRect().right)"
     assert max(await page.locator("td").evaluate_all(edges)) < 390
+
+
+async def test_new_lines_leave_an_unfolded_thought_open_still_and_in_focus(page, tmp_path):
+    append(tmp_path, thought("\n\n".join(f"Step {n} of a long thought." for n in range(150))))
+    await page.goto("")
+    await page.locator(".thought summary").press("Enter")
+    line = page.get_by_text("Step 3 of a long thought.", exact=True)
+    top = (await line.bounding_box())["y"]
+    for lines, label in (
+        ([thought("Second", round=2)], "Second"),
+        ([said("t1", user("A question. " * 60), agent("Done."))], "Done."),
+        ([said("t2", user("More"))], "More"),
+    ):
+        append(tmp_path, *lines)
+        await expect(page.locator(".said").last).to_have_text(label)
+        assert (await line.bounding_box())["y"] == pytest.approx(top, abs=2)
+        await expect(page.locator(".thought summary")).to_be_focused()
+
+
+async def test_the_focus_outlasts_an_update_back_and_clear_filters(page, tmp_path):
+    append(tmp_path, failure("e", "Busy"))
+    await page.goto("")
+    badge = page.locator("#badges a")
+    await badge.focus()
+    append(tmp_path, failure("f", "Busy"))
+    await expect(badge).to_have_text("2 errors")
+    await expect(badge).to_be_focused()
+
+    await page.goto("#view=overview")
+    await page.get_by_role("link", name="2 errors").press("Enter")
+    await expect(page.locator("nav :focus")).to_have_count(1)
+    await page.go_back()
+    await expect(page.locator("#overview")).to_be_focused()
+    await page.go_forward()
+    await page.get_by_role("link", name="Clear filters").press("Enter")
+    await expect(page.locator("#filters")).to_be_focused()
+
+
+async def test_a_view_that_is_first_opened_during_a_restart_comes_up(page, tmp_path):
+    append(tmp_path, turn())
+    await page.goto("")
+    await expect(page.locator(".turn")).to_be_visible()
+    for name, part in (("Overview", "#cards"), ("Report", "#verdict")):
+        await page.route("**/*", lambda route: route.abort())
+        await page.get_by_role("link", name=name, exact=True).click()
+        await expect(page.get_by_role("status")).to_contain_text("Cannot reach")
+        await page.unroute("**/*")
+        await expect(page.locator(part)).to_be_visible()

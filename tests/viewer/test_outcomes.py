@@ -1,12 +1,10 @@
 """Who may give an outcome through the viewer, and which chats it is shown on."""
 
 import errno
-import json
 from contextlib import closing
 
 import pytest
 
-from proxy.log.files import LIVE
 from proxy.log.index import Index
 from proxy.log.lookup import with_check
 from proxy.log.write import LogFile
@@ -15,15 +13,10 @@ from proxy.telemetry.metrics import Metrics
 from proxy.viewer.app import running
 from tests.log.sample import ago, append, turn
 from tests.support.chat import post
-from tests.viewer.lines import began, linked, outcome
+from tests.viewer.lines import began, linked, outcome, written
 
 OURS = {"X-Think-Viewer": "1", "Sec-Fetch-Site": "same-origin"}
 OWNER = "owner_" + "a" * 16
-
-
-def written(state_dir):
-    lines = map(json.loads, (state_dir / LIVE).read_text().splitlines())
-    return [line for line in lines if line["event"] == "outcome"]
 
 
 async def press(client, conversation, headers=OURS, **fields):
@@ -35,7 +28,7 @@ async def listed(client, **params):
     rows = (await (await client.get("/api/conversations", params=params)).json())["rows"]
     count = (await (await client.get("/api/count", params=params)).json())["count"]
     assert count == len(rows)
-    return {row["branch"] or row["name"]: row["success"] for row in rows}
+    return {row["name"]: row["success"] for row in rows}
 
 
 @pytest.mark.parametrize(
@@ -74,32 +67,52 @@ async def test_bad_requests_and_a_read_only_log_say_why(client, tmp_path, monkey
     assert f"write to the log in {tmp_path}: Read-only file system." in await reply.text()
 
 
-async def test_an_outcome_stays_with_its_owner_and_route(client, tmp_path):
+async def counted(client):
+    """What the report has for the arm `off`."""
+    (off, _) = (await (await client.get("/api/report")).json())["arms"]
+    return off["conversations"], off["labelled"], off["successes"]
+
+
+async def test_an_outcome_stays_with_its_owner(client, tmp_path):
     append(tmp_path, turn("a", owner=OWNER), turn("b"), outcome("trip", True, route="other"))
     assert (await press(client, f"trip\n{OWNER}")).status == 200
     assert await listed(client) == {f"trip\n{OWNER}": False, "trip": None}
-    line = written(tmp_path)[-1]
-    assert (line["source"], line["route"], line["name_as_user"]) == ("viewer", "default", None)
+    assert written(tmp_path)[-1]["source"] == "viewer"
 
 
-async def test_no_outcome_lands_on_a_chat_that_only_opens_alike(client, tmp_path):
-    append(tmp_path, turn("a", **linked("a")), turn("b", **linked("b")))
-    append(tmp_path, turn("old", conversation="0123456789ab"))
-    for name, branch in (("90d9b521c688", "a"), ("90d9b521c688", "all"), ("0123456789ab", None)):
-        assert (await press(client, name, branch=branch)).status == 400
-    append(tmp_path, outcome("90d9b521c688", False))
-    assert await listed(client, outcome="given") == {}
+async def test_the_report_counts_a_press_after_a_title_call_on_another_route(client, tmp_path):
+    append(tmp_path, began("trip", "off"), turn("title", route="titles"))
+    await press(client, "trip")
+    assert (await listed(client), await counted(client)) == ({"trip": False}, (1, 1, 0))
+
+
+async def test_a_press_that_is_taken_back_leaves_what_held_before(client, tmp_path):
+    append(tmp_path, began("a", "off"), began("b", "off"), outcome("a", True, reason="solved"))
+    for name in "ab":
+        await press(client, name)
+    assert await counted(client) == (2, 2, 0)
+    end = (await (await client.get("/api/conversations")).json())["end"]
+    for name in "ab":
+        await press(client, name, success=None)
+    assert (await listed(client), await counted(client)) == ({"a": True, "b": None}, (2, 1, 1))
+    news = await (await client.get("/api/conversations", params={"after": end})).json()
+    assert set(news["outcomes"].values()) == {True, None}
+
+
+async def test_an_unnamed_chat_takes_a_press_and_its_twin_does_not(client, tmp_path):
+    append(tmp_path, *(turn(n, **linked(n, conversation=n * 12)) for n in "ab"))
+    assert (await press(client, "a" * 12)).status == 200
+    assert await listed(client) == {"a" * 12: False, "b" * 12: None}
 
 
 async def test_in_a_split_by_user_the_outcome_is_that_users(client, tmp_path):
-    users = {"a": "ann", "b": "bob", "c": "ann"}
-    append(tmp_path, *[began(n, "off", user=u, **linked(f"{n}-1")) for n, u in users.items()])
+    for name, user in {"a": "ann", "b": "bob", "c": "ann"}.items():
+        append(tmp_path, began(name, "off", user=user, named=False))
     # A ticket whose name is also a user's id.
     append(tmp_path, began("42", "off"), outcome("42", True, name_as_user="bob"))
-    assert (await press(client, "90d9b521c688", branch="a-1")).status == 200
-    assert await listed(client) == {"a-1": False, "b-1": None, "c-1": False, "42": True}
-    (off, _) = (await (await client.get("/api/report")).json())["arms"]
-    assert (off["conversations"], off["labelled"], off["successes"]) == (3, 2, 1)
+    assert (await press(client, "a")).status == 200
+    assert await listed(client) == {"a": False, "b": None, "c": False, "42": True}
+    assert await counted(client) == (3, 2, 1)
 
 
 async def test_an_arms_list_has_those_that_the_report_counts(client, tmp_path):

@@ -5,11 +5,21 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from proxy.log import figures, index, tables
+from proxy.log import figures, index
 from proxy.viewer import reader
 from tests.log.billed import stats_of
 from tests.log.sample import append, encode, failure, rotate, thought, turn
-from tests.viewer.lines import LOST, PRICED, filler, purge_conversation, result, said
+from tests.viewer.lines import (
+    LOST,
+    PRICED,
+    check,
+    filler,
+    held,
+    outcome,
+    purge_conversation,
+    result,
+    said,
+)
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -39,7 +49,7 @@ def test_it_agrees_with_stats(viewer, tmp_path):
         turn("a", model=PRICED),
         turn("b", model=PRICED, route="sales", thoughts=0, notes=[LOST]),
         said("c", result("book", "No seats", is_error=True), model=PRICED, policy_version="new"),
-        turn("d", model=PRICED, checkpoint={"outcome": "changed"}, stop_reason="refusal"),
+        turn("d", model=PRICED, stop_reason="refusal", **held("changed")),
         failure("e", "Busy", model=PRICED),
     ]
     append(tmp_path, *lines)
@@ -49,7 +59,7 @@ def test_it_agrees_with_stats(viewer, tmp_path):
     assert total["thinking_dollars"] == pytest.approx(stats["thinking_dollars"])
     assert total["tokens"] == stats["input_tokens"] + stats["output_tokens"]
     counts = ("turns", "with_thought", "failed", "error", "refusal", "tool_error", "rounds_lost")
-    assert [total[key] for key in (*counts, "changed")] == [5, 3, 4, 1, 1, 1, 1, 1]
+    assert [total[key] for key in (*counts, "held")] == [5, 3, 4, 1, 1, 1, 1, 1]
     policies = answer["sides"]["policy"]["rows"]
     assert [(row["version"], row["figures"]["turns"]) for row in policies] == [
         ("0a1b2c3d4e5f", 4),
@@ -61,9 +71,9 @@ def test_it_agrees_with_stats(viewer, tmp_path):
 def test_each_line_is_summed_once_through_rotation_retention_and_purge(
     viewer, tmp_path, monkeypatch
 ):
-    summed, add_up = [], tables.add_up
+    summed, cost_of = [], figures.cost_of
     monkeypatch.setattr(
-        tables, "add_up", lambda turn, *rest: summed.append(turn.id) or add_up(turn, *rest)
+        figures, "cost_of", lambda turn, *rest: summed.append(turn.id) or cost_of(turn, *rest)
     )
 
     def seen():
@@ -138,3 +148,31 @@ def test_memory_is_bounded_and_no_turn_is_lost(viewer, tmp_path, monkeypatch):
     assert sum(bar["turns"] for each in models["series"] for bar in each["bars"]) == 300
     assert [each["name"] for each in models["series"]].count("(other)") == 1
     assert len(viewer.menus({})["names"]["model"]) == 30
+
+
+def test_each_row_counts_its_conversations_outcomes_once(viewer, tmp_path):
+    append(
+        tmp_path,
+        turn("a1", conversation="a", ts=at(hours=1)),
+        turn("a2", conversation="a", model="other"),
+        turn("b", conversation="b", policy="retail", ts=at(hours=1)),
+        turn("c", conversation="c", policy="retail"),
+        turn("d", conversation="d", policy="retail"),
+        *(outcome(name, name == "c") for name in "abc"),
+    )
+
+    def went(**params):
+        answer = viewer.overview(params)
+        rows = {row["name"]: row["outcomes"] for row in answer["sides"]["policy"]["rows"]}
+        return {
+            name: (o["good"], o["bad"]) for name, o in {**rows, "all": answer["outcomes"]}.items()
+        }
+
+    assert went() == {"airline": (0, 1), "retail": (1, 1), "all": (1, 2)}
+    assert went(since=at(hours=2), policy="retail") == {"retail": (1, 0), "all": (1, 0)}
+
+
+def test_guards_come_in_the_order_of_their_stops(viewer, tmp_path):
+    checks = [check("a", "passed"), check("b"), *[check("c", "would_stop")] * 2]
+    append(tmp_path, turn(guards=checks))
+    assert [guard["name"] for guard in viewer.overview({})["guards"]] == ["c", "b", "a"]

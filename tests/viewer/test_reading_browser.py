@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.log.sample import ago, append, failure, thought, turn, usage
-from tests.viewer.lines import NAMES, PRICED, agent, call, filler, result, said, user
+from tests.viewer.lines import NAMES, PRICED, agent, call, filler, held, result, said, user
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -50,15 +50,18 @@ async def test_without_content_it_says_how_and_still_marks_failed_tools(page, tm
     await expect(page.locator(".step.bad code")).to_have_text(["book"])
 
 
-async def test_a_checkpoint_shows_both_calls_side_by_side(page, tmp_path):
-    held, then = call("book", trip="A", bags=2), call("book", trip="A", bags=1)
-    checkpoint = {"round": 1, "outcome": "changed", "held": [held], "then": [then]}
+async def test_a_held_call_shows_among_the_rounds_from_old_lines_too(page, tmp_path):
+    first, then = call("book", trip="A", bags=2), call("book", trip="A", bags=1)
+    checkpoint = {"round": 1, "outcome": "changed", "held": [first], "then": [then]}
     append(tmp_path, thought("One bag.", round=2), said("t1", then, checkpoint=checkpoint))
-    await page.goto("")
-    await expect(page.locator(".label")).to_have_text(["Checkpoint", "Thought", "Called"])
-    await expect(page.locator(".sides :is(del, ins)")).to_have_text(['"bags": 2', '"bags": 1'])
-    left, right = [await side.bounding_box() for side in await page.locator(".sides > div").all()]
-    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
+    await page.goto("#trouble=held")
+    await expect(page.locator(".label")).to_have_text(["Held", "Thought", "Called"])
+    await expect(page.locator(".step.held")).to_contain_text(
+        re.compile('"bags": 2.*other arguments')
+    )
+    await expect(page.locator("#conversations .badge")).to_have_text(["held in 1 turn"])
+    await page.get_by_label("What happened").select_option("broke_rule")
+    await expect(page.locator("#nothing")).to_be_visible()
 
 
 async def test_what_is_unknown_is_not_shown_as_zero_or_as_a_fault(page, tmp_path):
@@ -123,14 +126,14 @@ async def test_html_in_content_and_in_the_overview_stays_text(page, tmp_path):
 async def test_the_overview_charts_compares_and_leads_to_the_failures(page, tmp_path):
     append(
         tmp_path,
-        turn("a", model=PRICED, ts=ago(hours=3), checkpoint={"outcome": "dropped"}),
+        turn("a", model=PRICED, ts=ago(hours=3), **held("dropped")),
         failure("b", "Busy", model=PRICED, route="sales", conversation="broken"),
         *filler(2, route="sales"),
     )
     await page.set_viewport_size({"width": 360, "height": 640})
     await page.goto("#view=overview")
     await expect(page.locator("#cards dd")).to_contain_text(
-        ["4", "100% with a thought", "$0.0062+", "0 repeated, 0 changed, 1 dropped"]
+        ["4", "100% with a thought", "$0.0062+", "1 held"]
     )
     await expect(page.locator("#charts svg")).to_have_count(6)
     overflow = "node => node.scrollWidth - node.clientWidth"

@@ -1,5 +1,6 @@
 """In Chromium: stops, arms, outcomes and the report."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -10,7 +11,20 @@ from proxy.log.query import Query
 from proxy.log.rollout import conversations
 from proxy.log.rollout.report import as_text, report
 from tests.log.sample import append, thought
-from tests.viewer.lines import NAMES, PRICED, agent, began, call, check, linked, outcome, said, user
+from tests.support.proxies import until
+from tests.viewer.lines import (
+    NAMES,
+    PRICED,
+    agent,
+    began,
+    call,
+    check,
+    linked,
+    outcome,
+    said,
+    user,
+    written,
+)
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -97,9 +111,58 @@ async def test_the_buttons_give_an_outcome_and_the_reader_stays(page, tmp_path):
     await expect(page.locator(NAMES)).to_have_text(["b"])
     await expect(page.locator("#given")).to_contain_text("Went well: <i>solved")
 
-    await page.goto("#conversation=90d9b521c688")
-    await expect(page.locator("#given")).to_contain_text("x-think-conversation")
-    await expect(page.locator("#good")).to_be_hidden()
+
+async def test_quick_presses_all_count_and_one_can_be_taken_back(page, tmp_path):
+    append(tmp_path, began("a", "off"), outcome("a", False, reason="Wrong card"))
+    await page.goto("")
+    given = page.locator("#given")
+    await expect(given).to_contain_text("Went badly: Wrong card")
+    await page.locator("#good").click()
+    await expect(given).to_have_text(re.compile(r"^Went well \(given here.*Went badly: Wrong card"))
+
+    press = "ids => ids.forEach(id => document.getElementById(id).click())"
+    await page.evaluate(press, ["bad", "good", "good", "bad"])
+    await expect(page.locator("#bad")).to_have_attribute("aria-pressed", "true")
+    await until(lambda: len(written(tmp_path)) == 6)
+    assert [line["success"] for line in written(tmp_path)[2:]] == [False, True, None, False]
+
+    await page.locator("#bad").click()
+    await expect(given).to_have_text(re.compile(r"^Went badly: Wrong card \(posted"))
+    await expect(page.locator("[aria-pressed=true]")).to_have_count(0)
+
+
+async def test_a_call_that_waited_beside_a_stop_is_shown(page, tmp_path):
+    wrong, right = (call("refund", 1, card=card) | {"id": card} for card in ("amex", "visa"))
+    stop = check("card", next="dropped", call_id="amex")
+    again = call("refund", card="visa")
+    append(tmp_path, said("a", user("Hi"), again, guards=[stop], withheld=[wrong, right]))
+    await page.goto("")
+    await expect(page.locator(".label")).to_have_text(["User", "Stopped", "Not sent", "Called"])
+    await expect(page.locator(".step.stop")).to_contain_text(re.compile("amex.*dropped the call"))
+    await expect(page.locator(".withheld")).to_contain_text("visa")
+
+
+async def test_a_split_by_user_says_why_its_counts_differ(page, tmp_path):
+    append(tmp_path, began("named", "off"))
+    notes = page.locator(".if-by-user:visible")
+    await page.goto("#view=report")
+    await expect(page.locator("#report table")).to_be_visible()
+    await expect(notes).to_have_count(0)
+    append(tmp_path, *(began(name, "off", user="ann", named=False) for name in "ab"))
+    for place in ("view=report", "view=overview", "arm=off"):
+        await page.goto(f"#{place}")
+        await expect(notes).to_contain_text(["unnamed chats"])
+
+
+async def test_on_a_phone_each_of_many_arms_is_on_the_screen(page, tmp_path):
+    weights = dict.fromkeys(("off", "tool:airline", "native:airline", "tool:shop", "native"), 20)
+    for n, arm in enumerate(weights):
+        append(tmp_path, began(f"c{n}", arm, weights=weights), outcome(f"c{n}", True))
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.goto("#view=report")
+    await expect(page.locator("#report tbody tr").first.locator("td")).to_have_count(5)
+    edges = "all => all.map(node => node.getBoundingClientRect().right)"
+    assert max(await page.locator("#report td").evaluate_all(edges)) < 390
 
 
 async def test_a_press_that_fails_says_so(page, tmp_path):

@@ -10,7 +10,7 @@ from proxy.log.stats import as_text
 from proxy.prices import Dollars, show
 from tests.log.billed import stats_of
 from tests.log.sample import ago, append, failure, thought, turn, usage
-from tests.viewer.lines import NAMES, PRICED, agent, call, filler, linked, result, said, user
+from tests.viewer.lines import NAMES, PRICED, agent, filler, held, linked, said, user
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -28,39 +28,31 @@ def card(page, name):
     return page.locator("#cards > div", has=page.locator("dt", has_text=re.compile(f"^{name}$")))
 
 
-async def test_twins_under_one_name_are_two_conversations_from_their_first_turn(page, tmp_path):
-    opening, parted = user("Cancel booking TWIN42"), "90d9b521c688-2-4be1a0"
-    append(
-        tmp_path,
-        thought("The rule forbids it.", "a1", **linked("a1")),
-        said("a1", opening, call("look"), **linked("a1")),
-        said("b1", opening, call("cancel"), **linked("b1")),
-        said("b2", result("cancel", "ok"), agent("Cancelled."), **linked("b2", "b1")),
-        said(
-            "a2", result("look", "basic"), agent("No."), **linked("a2", "a1", conversation=parted)
-        ),
-    )
-    await page.goto("")
-    await expect(page.locator("#count")).to_have_text("2 conversations")
-    await expect(page.locator("#conversations span.excerpt")).to_have_text(["No.", "Cancelled."])
+async def test_an_open_chat_follows_a_reply_that_was_asked_for_again(page, tmp_path):
     bodies = page.locator(".said")
-    await expect(bodies).to_have_text([opening["text"], "The rule forbids it.", "No."])
-    await page.locator("#conversations a").last.click()
-    await expect(bodies).to_have_text([opening["text"], "Cancelled."])
-    await expect(page.locator("#conversations [aria-current]")).to_contain_text("Cancelled.")
-
     append(
         tmp_path,
-        said("a3", user("Please."), agent("Still no."), **linked("a3", "a2")),
-        said("b3", user("Thanks."), agent("Bye."), **linked("b3", "b2")),
+        said("a", user("Booking TWIN42"), agent("Found."), **linked("a")),
+        said("b", user("Cancel it"), agent("No."), **linked("b", "a")),
     )
-    await expect(bodies).to_have_text([opening["text"], "Cancelled.", "Thanks.", "Bye."])
+    await page.goto("#q=TWIN42")
+    await expect(bodies.last).to_have_text("No.")
+    append(tmp_path, said("title", user("Name it"), agent("A trip"), **linked("title")))
+    await expect(page.locator("#others-count")).to_have_text("1 other branch")
+    await expect(bodies.last).to_have_text("No.")
+
+    append(tmp_path, said("c", user("Cancel it"), agent("Cancelled."), **linked("c", "a")))
+    await expect(bodies).to_have_text(["Booking TWIN42", "Found.", "Cancel it", "Cancelled."])
+    await expect(page.locator("#count")).to_have_text("1 conversation")
     await page.reload()
-    await expect(bodies).to_have_text([opening["text"], "Cancelled.", "Thanks.", "Bye."])
-    await page.get_by_text("1 other branch has this name").click()
-    await page.locator("#others a", has_text="Still no.").click()
-    await expect(bodies.last).to_have_text("Still no.")
-    await expect(bodies).to_have_count(5)
+    await expect(bodies.last).to_have_text("Cancelled.")
+
+    await page.get_by_text("2 other branches").click()
+    await page.locator("#others a", has_text="No.").click()
+    await expect(bodies.last).to_have_text("No.")
+    await page.get_by_role("link", name="Go there").click()
+    await expect(bodies.last).to_have_text("Cancelled.")
+    await expect(page.locator("#left")).to_be_hidden()
 
 
 async def test_a_timeline_says_when_its_start_is_missing(page, tmp_path):
@@ -80,10 +72,8 @@ async def test_what_was_not_read_or_never_ran_is_in_no_share_or_average(page, tm
         turn("bare", policy="none", policy_version="86e95686aaaa", mode="native", **PLAIN),
     )
     await page.goto("#view=overview")
-    await expect(cell(page, "Thinking off", "Failed turns")).to_have_text("unknown")
     await expect(cell(page, "Thinking off", "Turns")).to_have_text("5")
-    await expect(page.locator("#unread")).to_contain_text(re.compile(r"5 turns(.|\n)*meter = true"))
-    await expect(card(page, "Failed turns")).to_contain_text("4+")
+    await expect(card(page, "Failed turns")).to_contain_text("4")
     expected = {"Failed turns": "75%", "With a thought": "100%", "Time a turn": "2.5 s"}
     for column, value in (expected | {"Rejected": "3", "Cost a turn": "$0.0062"}).items():
         await expect(cell(page, "airline@", column)).to_have_text(value)
@@ -142,30 +132,14 @@ async def test_a_turn_that_a_crash_cut_off_does_not_look_alive(page, tmp_path):
     await expect(page.locator("#totals dd").nth(2)).to_have_text("$0.0062+")
 
 
-@pytest.mark.parametrize(
-    ("held", "then", "marked"),
-    [
-        ([{"a": {"to": 1}, "b": {"to": 2}}], [{"a": {"to": 2}, "b": {"to": 1}}], 4),
-        ([{"path": ["SFO", "JFK"], "x": 1}], [{"x": 1, "path": ["JFK", "SFO"]}], 4),
-        ([{"n": 1, "m": 1}, {"n": 2, "m": 2}], [{"n": 1, "m": 2}, {"n": 2, "m": 1}], 4),
-        ([{"n": 1}, {"n": 2}], [{"n": 2}, {"n": 3}], 2),
-    ],
-)
-async def test_values_that_changed_places_are_marked(page, tmp_path, held, then, marked):
-    sides = [[call("book", **each) for each in calls] for calls in (held, then)]
-    append(tmp_path, turn(checkpoint={"outcome": "changed", "held": sides[0], "then": sides[1]}))
-    await page.goto("")
-    await expect(page.locator(".sides :is(del, ins)")).to_have_count(marked)
-
-
 async def test_each_figure_leads_to_its_conversations_and_back(page, tmp_path):
     old = {"policy_version": "01d01d01d01d", "ts": ago(minutes=3), "conversation": "old"}
     append(
         tmp_path,
         thought("An old rule.", "a", conversation="old", ts=old["ts"]),
         turn("a", **old),
-        turn("b", conversation="changed", checkpoint={"outcome": "changed"}),
-        turn("c", conversation="same", checkpoint={"outcome": "repeated"}),
+        turn("b", conversation="changed", **held("changed")),
+        turn("c", conversation="same", **held("repeated")),
         failure("d", "Busy", conversation="broken", route="sales"),
     )
     await page.goto("#view=overview")
@@ -173,9 +147,9 @@ async def test_each_figure_leads_to_its_conversations_and_back(page, tmp_path):
     for figure, names in [
         (page.get_by_role("link", name="airline@01d01d01"), ["old"]),
         (cell(page, "airline@0a1b2c3d", "Turns").locator("a"), ["broken", "same", "changed"]),
-        (cell(page, "airline@0a1b2c3d", "Changed").locator("a"), ["changed"]),
+        (cell(page, "check_before", "Then changed").locator("a"), ["changed"]),
         (cell(page, "sales", "Failed turns").locator("a"), ["broken"]),
-        (card(page, "Checkpoints").get_by_role("link", name="1 repeated"), ["same"]),
+        (card(page, "Turns with a stop").get_by_role("link", name="2 held"), ["same", "changed"]),
         (card(page, "Turns").get_by_role("link").first, ["broken", "same", "changed", "old"]),
         (bars.first, ["old"]),
         (bars.last, ["broken"]),

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import pytest
@@ -10,6 +11,7 @@ from aiohttp.test_utils import TestClient
 from proxy.log.files import LIVE
 from proxy.viewer import reader
 from tests.log.sample import append, failure, rotate, thought, turn
+from tests.viewer.lines import linked, outcome
 
 Client = TestClient[web.Request, web.Application]
 
@@ -50,7 +52,9 @@ async def test_a_long_search_comes_in_bounded_slices(
     client: Client, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr(reader, "MAX_SCAN_BYTES", 100_000)
-    append(tmp_path, thought("needle", "found"), *[thought("hay" * 300)] * 200)
+    append(
+        tmp_path, thought("needle", "found"), *[thought("hay" * 300, str(n)) for n in range(200)]
+    )
     page = await get(client, q="needle")
     assert (ids(page), page["more"]) == ([], True)
     page = await get(client, q="needle", before=page["cursor"])
@@ -114,3 +118,35 @@ async def test_every_answer_is_locked_down_and_errors_name_their_cause(
         assert "default-src 'none'" in reply.headers["Content-Security-Policy"]
     (tmp_path / LIVE).rmdir()
     assert (await client.get("/api/log?before=1:-5:")).status == 400
+
+
+def test_no_mix_of_parameters_makes_the_reader_fail(tmp_path: Path) -> None:
+    append(tmp_path, turn("a", **linked("a")), turn("b", **linked("b", "a")), outcome("x", True))
+    append(tmp_path, thought("Open", "c", **linked("c", "a")), turn("d", conversation=None))
+    choices = {
+        "conversation": ["90d9b521c688", "", "absent"],
+        "branch": ["", "", "all", "b", "absent"],
+        "turn": ["a", "absent"],
+        "route": ["default", "absent", ""],
+        "model": ["absent"],
+        "since": ["1h", "2999-01-01"],
+        "q": ["open", "open absent"],
+        "trouble": ["any", "held"],
+        "arm": ["absent"],
+        "outcome": ["none", "good"],
+        "after": ["0:0:"],
+        "figures": ["1"],
+    }
+    random, answers = Random(1), reader.Reader(tmp_path)
+    for _ in range(600):
+        params = {
+            key: random.choice(each) for key, each in choices.items() if random.random() < 0.4
+        }
+        question = random.choice(["log", "log", *reader._QUESTIONS])
+        status, body = answers.answer(question, params, ())
+        assert status in (200, 400), (question, params, body)
+
+
+def test_a_question_that_fails_does_not_end_the_reader(tmp_path, monkeypatch) -> None:
+    monkeypatch.setitem(reader._QUESTIONS, "log", lambda *_: next(iter(())))
+    assert reader.Reader(tmp_path).answer("log", {}, ())[0] == 500

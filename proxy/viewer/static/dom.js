@@ -2,6 +2,20 @@
 
 export const $ = (id) => document.getElementById(id);
 
+/** Returns a function that moves the focus to what has taken its place within `node`. */
+function noteFocus(node) {
+  const focused = document.activeElement;
+  if (focused === node || !node.contains(focused)) return null;
+  const stops = () => [...node.querySelectorAll("a, button, summary, [tabindex]")];
+  const place = stops().indexOf(focused);
+  const isAlike = (other) => other?.tagName === focused.tagName && other.href === focused.href;
+  return () => {
+    const now = stops();
+    const next = focused.isConnected ? focused : ([now[place], ...now].find(isAlike) ?? now[place]);
+    next?.focus({ preventScroll: true });
+  };
+}
+
 /** Children may be nested in arrays, and those that are falsy are left out. */
 export function el(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -14,9 +28,17 @@ export const inOrder = (text) => text.replace(/[\u202d\u202e]/g, (found) => `\\u
 
 export function fill(node, ...children) {
   const kept = children.flat(Infinity).filter(Boolean);
+  const giveFocusBack = node.isConnected && noteFocus(node);
   node.replaceChildren(...kept.map((child) => (typeof child === "string" ? inOrder(child) : child)));
+  if (giveFocusBack) giveFocusBack();
   return node;
 }
+
+export const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
+/** For a name among other words, which it must not pull into its own direction. */
+export const isolated = (text) => (RIGHT_TO_LEFT.test(text) ? `\u2068${text}\u2069` : text);
+/** For an element that holds one text of the log's, and so takes that text's direction. */
+export const ownDirection = (node) => Object.assign(node, { dir: "auto" });
 
 export const link = (href, className, ...children) =>
   Object.assign(el("a", className, children), { href });
@@ -29,7 +51,7 @@ export const stat = (name, value, detail) =>
 
 /** Make `nodes` the children of `parent`. Those that are already in place keep their focus. */
 export function arrange(parent, nodes) {
-  const focused = document.activeElement;
+  const giveFocusBack = noteFocus(parent);
   const kept = new Set(nodes);
   for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
   let next = parent.firstElementChild;
@@ -37,7 +59,7 @@ export function arrange(parent, nodes) {
     if (node === next) next = next.nextElementSibling;
     else parent.insertBefore(node, next);
   }
-  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
+  giveFocusBack?.();
 }
 
 export function isInView(node, pane) {
@@ -45,26 +67,22 @@ export function isInView(node, pane) {
   return inner.bottom > outer.top + 24 && inner.top < outer.bottom - 24;
 }
 
-/** Run `change`, and scroll so that the first of `nodes` in view stays where it was. */
+/** Run `change`, and scroll so that the first of `nodes` that is in view and survives stays where it was. */
 export function holdingStill(pane, nodes, change) {
-  const anchor = [...nodes].find((node) => isInView(node, pane));
-  const before = anchor?.getBoundingClientRect().top;
+  const anchors = [...nodes].filter((node) => isInView(node, pane));
+  const tops = anchors.map((node) => node.getBoundingClientRect().top);
   change();
-  if (anchor?.isConnected) pane.scrollTop += anchor.getBoundingClientRect().top - before;
+  const at = anchors.findIndex((node) => node.isConnected);
+  if (at >= 0) pane.scrollTop += anchors[at].getBoundingClientRect().top - tops[at];
 }
 
-/** Run `redraw`, and give back the scroll positions and the focus that it took within `pane`. */
+/** Run `redraw`, and give back the scroll positions that it took within `pane`. */
 export function keepingPlace(pane, redraw) {
   const tables = () => [...pane.querySelectorAll(".table")];
   const [top, lefts] = [pane.scrollTop, tables().map((node) => node.scrollLeft)];
-  const nameOf = (node) => [node.closest("[id]").id, node.closest(".table")?.ariaLabel, node.href].join();
-  const focused = pane.contains(document.activeElement) && document.activeElement;
-  const name = focused && nameOf(focused);
   redraw();
   tables().forEach((node, index) => (node.scrollLeft = lefts[index] ?? 0));
   pane.scrollTop = top;
-  if (!focused || focused.isConnected) return;
-  [...pane.querySelectorAll("a, .table")].find((node) => nameOf(node) === name)?.focus({ preventScroll: true });
 }
 
 /** Keep a "look further back" button in step with whatever does the looking. */

@@ -15,8 +15,12 @@ export class Feed {
   branch = null;
   others = [];
   otherCount = 0;
-  /** Its `arm`, its `outcome`, and the `subject` of a new one. Null if it is not one chat with a whole turn. */
+  /** The branch for which the app left this one, if it has. */
+  successor = null;
+  /** The conversation's `arm` and outcomes, as `outcome.js` takes them. Null until a turn has ended. */
   standing = null;
+  /** When the question was sent that `standing` answers. */
+  askedAt = 0;
   /** How much of the log is indexed. No turn comes until all of it is. */
   progress = 1;
   #stopped = new AbortController();
@@ -27,15 +31,12 @@ export class Feed {
    * `place` names a `conversation`, and perhaps a `branch` or a `turn` of it.
    * `view.add(page, older)` takes each slice. Looking back goes on while `view.size` is small or
    * `view.lacksTarget`. `view.restart()` asks for a new feed, before this one fills the tab's memory.
+   * `view.leaveFor(branch)` is told when the app leaves this branch, and says whether it goes along.
    */
   constructor(place, view) {
     Object.assign(this, { asked: place.branch, view });
     this.#place = place;
     until(this.#stopped.signal, () => this.#run());
-  }
-
-  get isOneOfMany() {
-    return this.otherCount > 0;
   }
 
   stop() {
@@ -62,10 +63,11 @@ export class Feed {
     let after = page.end;
     for (let taken = 0, behind = false; taken < MAX_LIVE_RECORDS; taken += page.records.length) {
       await pause(behind ? 0 : POLL_MS, this.#stopped.signal);
-      const about = () => JSON.stringify([this.otherCount, this.standing]);
-      const before = about();
+      const about = () => JSON.stringify([this.others, this.standing]);
+      const [before, wasLeft] = [about(), this.successor];
       page = await this.#get({ after });
       if (page.is_other_log || page.branch !== this.branch) break;
+      if (this.successor && !wasLeft && this.view.leaveFor(this.successor)) return;
       ({ cursor: after, more: behind } = page);
       if (page.records.length || before !== about()) this.view.add(page, false);
     }
@@ -80,11 +82,12 @@ export class Feed {
   async #get(cursor) {
     for (;;) {
       const params = { ...this.#place, branch: this.branch ?? this.asked ?? "", figures: 1, ...cursor };
+      const askedAt = performance.now();
       const page = await get("log", params, { signal: this.#stopped.signal });
       this.progress = page.progress;
       if (page.progress === 1) {
-        this.standing = page.standing;
-        if (page.others) ({ others: this.others, other_count: this.otherCount } = page);
+        Object.assign(this, { standing: page.standing, askedAt });
+        if (page.others) ({ others: this.others, other_count: this.otherCount, successor: this.successor } = page);
         return page;
       }
       this.view.add({ records: [] }, true); // Each question takes the index further.

@@ -1,6 +1,6 @@
 // Numbers, times and names, as the page writes them. What is unknown is never written as zero.
 
-import { el } from "./dom.js";
+import { el, isolated } from "./dom.js";
 
 const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 const money = (digits) =>
@@ -10,10 +10,10 @@ const [CENTS, SMALL_CHANGE] = [money(2), money(4)];
 export const number = new Intl.NumberFormat("en").format;
 export const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const joined = (...parts) => parts.flat().filter(Boolean).join(" · ");
+export const joined = (...parts) => parts.flat().filter(Boolean).map(isolated).join(" · ");
 export const nameOf = (conversation) => conversation || "(no conversation)";
 export const routeName = (name) => name || "(no route)";
-export const armName = (name) => `arm ${name}`;
+export const armName = (name) => `arm ${isolated(name)}`;
 export const modelName = (name) => name || "(model not read)";
 
 /**
@@ -59,8 +59,7 @@ export const cost = (figures) => atLeast(figures.dollars, figures.dollars_unknow
 export const thinkingCost = (figures) =>
   atLeast(figures.thinking_dollars, figures.thinking_dollars_unknown, dollars);
 export const judgeCost = (figures) => atLeast(figures.judge_dollars, figures.judge_dollars_unknown, dollars);
-export const failed = (figures) => atLeast(figures.failed, figures.unread, number);
-export const failedShare = (figures) => atLeast(figures.failed / figures.turns, figures.unread, percent);
+export const failedShare = (figures) => percent(figures.failed / figures.turns);
 
 /** An average, over the turns that a model answered. */
 export const each = (figures, sum, format) => (figures.answered ? format(sum / figures.answered) : "–");

@@ -1,14 +1,14 @@
 // What stands above a conversation: its name, its badges and its totals.
 
 import * as address from "./address.js";
-import { $, badge, el, fill, link, stat } from "./dom.js";
+import { $, badge, el, fill, isolated, link, stat } from "./dom.js";
 import { ALL } from "./feed.js";
 import { armName, cost, count, joined, nameOf, number, seconds, thinkingCost, thinkingTime, thinkingTokens, time, tokens } from "./format.js";
 import { badgesIn } from "./kinds.js";
 import { drawOutcome } from "./outcome.js";
 import { isMadeUp } from "./row.js";
 
-/** The name of an unnamed conversation that parted from another: that one's, and at which turn. */
+/** Version 0.1 named an unnamed chat that parted from another by that one's name, and the turn. */
 const BRANCH = /^([0-9a-f]{12}(?:-\d+-[0-9a-f]{6})*)-(\d+)-[0-9a-f]{6}$/m;
 const isSpoken = (part) => part.type === "text" && part.role === "user" && part.text;
 const hrefOf = (conversation, branch) => `#${new URLSearchParams({ conversation, ...(branch && { branch }) })}`;
@@ -40,7 +40,7 @@ export function drawHeading(name, turns, feed, words, toKind) {
     };
     return node;
   });
-  const known = joined(opening && name, user && `user ${user}`);
+  const known = joined(opening && name, user && `user ${isolated(user)}`);
   fill($("badges"), known && el("small", "", words.highlight(known)), feed.standing?.arm && badge("arm", armName(feed.standing.arm)), badges);
   fill(
     $("totals"),
@@ -60,22 +60,23 @@ export function drawHeading(name, turns, feed, words, toKind) {
   $("indexing").textContent = `Working out which turns follow one another: ${Math.floor(100 * feed.progress)}% of the log is read.`;
   drawOutcome(name, feed);
   drawOthers(name, feed);
-  // Turns that were logged with no link can't be traced back to the opening that they share.
-  drawBranch(turns.length > 0 && !turns[0].first.link && BRANCH.exec(name));
+  drawBranch(turns.length > 0 && BRANCH.exec(name));
 }
 
-/** The other branches under this name: chats that opened alike, a reply asked for again, or a side task. */
-function drawOthers(name, { branch, others, otherCount }) {
+/** The conversation's other branches: a reply that was asked for again, or a side task. */
+function drawOthers(name, { branch, others, otherCount, successor }) {
   $("others").hidden = !otherCount;
   $("others").classList.toggle("warn", branch === ALL);
   $("others-count").textContent =
     branch === ALL
       ? `These turns are of ${number(otherCount)} branches, and don't all follow one another`
-      : `${number(otherCount)} other ${otherCount === 1 ? "branch has" : "branches have"} this name`;
+      : `${number(otherCount)} other ${otherCount === 1 ? "branch" : "branches"}`;
   const to = (each) => address.changed({ conversation: name, branch: each, turn: null });
+  $("left").hidden = !successor;
+  $("to-successor").href = to(successor);
   const about = ({ turns, failed, last }) => joined(count(turns, "turn"), failed > 0 && `${number(failed)} failed`, last);
   const items = others.map((other) => link(to(other.branch), "", time(other.ts), el("span", "", about(other))));
-  const all = branch !== ALL && link(to(ALL), "", "All turns under this name, as they were logged");
+  const all = branch !== ALL && link(to(ALL), "", "All its turns, as they were logged");
   fill($("others-list"), [...items, all].map((item) => item && el("li", "", item)));
 }
 

@@ -32,3 +32,17 @@ export function watchKeys(list, timeline, page) {
     event.preventDefault();
   });
 }
+
+/** When what has the focus is removed or hidden, the nearest part of the page that is left takes it. */
+export function watchFocus() {
+  let trail = [];
+  addEventListener("focusin", (event) => (trail = event.composedPath().filter((node) => node === event.target || node.hasAttribute?.("tabindex"))));
+  addEventListener("pointerdown", () => (trail = []));
+  const isShown = (node) => node.checkVisibility({ visibilityProperty: true });
+  const rescue = () => {
+    if (!trail.length || isShown(trail[0])) return;
+    const panes = ["overview", "report", "scroller", "timeline"].map($);
+    [...trail, ...panes].find(isShown)?.focus({ preventScroll: true });
+  };
+  new MutationObserver(rescue).observe(document.body, { subtree: true, childList: true, attributeFilter: ["hidden", "class", "data-view"] });
+}

@@ -17,21 +17,17 @@ export const KINDS = [
   { key: "tool_error", choice: "Failed tools", noun: "failed tool", colour: "bad", fails: true },
   { key: "rounds_lost", choice: "Lost rounds", noun: "lost round", colour: "warn", fails: true },
   { key: "rejected", choice: "Rejected calls", noun: "rejected call" },
-  { key: "broke_rule", choice: "Broke a guard's rule", noun: "rule-breaking turn", check: (c) => c.outcome !== "passed" },
+  { key: "broke_rule", choice: "Broke a guard's rule", noun: "rule-breaking turn", check: (c) => ["stopped", "would_stop"].includes(c.outcome) },
   { key: "stopped", choice: "Stopped by a guard", noun: "guarded turn", colour: "stop", badge: "stopped in", check: (c) => c.outcome === "stopped" },
   { key: "would_stop", choice: "Would stop (watch)", noun: "watched turn", colour: "watched", badge: "would stop in", check: (c) => c.outcome === "would_stop" },
+  { key: "held", choice: "Held for a second look", noun: "guarded turn", colour: "held", badge: "held in", check: (c) => c.outcome === "held" },
   { key: "guard_undecided", choice: "Guard undecided", noun: "guarded turn", check: (c) => c.undecided },
-  { key: "guard_repeated", choice: "Stopped, then repeated", noun: "guarded turn", check: (c) => c.next === "repeated" },
-  { key: "guard_changed", choice: "Stopped, then changed", noun: "guarded turn", check: (c) => c.next === "changed" },
-  { key: "guard_dropped", choice: "Stopped, then dropped", noun: "guarded turn", check: (c) => c.next === "dropped" },
+  { key: "guard_repeated", choice: "Stopped or held, then repeated", noun: "guarded turn", check: (c) => c.next === "repeated" },
+  { key: "guard_changed", choice: "Stopped or held, then changed", noun: "guarded turn", check: (c) => c.next === "changed" },
+  { key: "guard_dropped", choice: "Stopped or held, then dropped", noun: "guarded turn", check: (c) => c.next === "dropped" },
   { key: "gave_up", choice: "Stopped, then gave up", noun: "guarded turn", colour: "bad", badge: "gave up in", check: (c) => c.next === "gave_up" },
   { key: "guard_passed", choice: "Passed a guard", noun: "guarded turn", check: (c) => c.outcome === "passed" },
-  { key: "checkpoint", choice: "Checkpoints", noun: "checkpoint", colour: "held" },
-  { key: "changed", choice: "Changed calls", noun: "changed call", colour: "warn" },
-  { key: "dropped", choice: "Dropped calls", noun: "dropped call", colour: "warn" },
-  { key: "repeated", choice: "Repeated calls", noun: "repeated call" },
   { key: "with_thought", choice: "With a thought", noun: "thinking turn" },
-  { key: "unread", choice: "Passed on unread", noun: "unread turn" },
   { key: "dollars_unknown", choice: "Cost unknown", noun: "unpriced turn" },
 ].map((kind) => ({ figure: kind.key, ...kind }));
 
@@ -53,6 +49,5 @@ export const badgesIn = (figures) =>
 
 /** The address of the conversations behind a figure that counts the kind `key`. Null if there are none. */
 export function behind(figures, key, filters = {}) {
-  if (!key || figures[kindOf(key).figure] > 0) return address.listOf({ ...filters, trouble: key });
-  return key === "any" && figures.unread > 0 ? address.listOf({ ...filters, trouble: "unread" }) : null;
+  return !key || figures[kindOf(key).figure] > 0 ? address.listOf({ ...filters, trouble: key }) : null;
 }

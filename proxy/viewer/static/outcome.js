@@ -7,6 +7,13 @@ import { time } from "./format.js";
 const SOURCES = new Map([["api", "posted"], ["import", "imported"], ["viewer", "given here"]]);
 /** The feed whose conversation the buttons are of. */
 let shown = null;
+/** By feed: its last press, which the log may not show yet. A `success` of null takes one back. */
+const pending = new WeakMap();
+/** Of two presses the later one holds, so each waits for the one before. */
+let sending = Promise.resolve();
+
+/** What the log has of the buttons: true, false, or null if the outcome came from elsewhere. */
+const pressed = ({ standing: { outcome } }) => (outcome?.source === "viewer" ? outcome.success : null);
 
 /** The page shows an outcome only once the feed has read it back from the log. */
 export function drawOutcome(name, feed) {
@@ -15,18 +22,32 @@ export function drawOutcome(name, feed) {
   $("standing").hidden = !feed.standing;
   fill($("given")); // A purged reason must not stay in the page, even hidden.
   if (!feed.standing) return;
-  const { outcome, subject } = feed.standing;
+  const { outcome, reported, by_user: isByUser } = feed.standing;
   for (const [id, success] of [["good", true], ["bad", false]]) {
-    $(id).hidden = !subject;
-    $(id).ariaPressed = outcome?.success === success;
-    $(id).onclick = async () => {
-      if (outcome?.success === success) return; // A second line would replace the first one's reason.
-      const problem = await post("outcome", { conversation: name, branch: feed.branch, success });
-      $("unsaved").textContent = feed === shown ? problem : `For the conversation that was open before: ${problem}`;
-      $("unsaved").hidden = !problem;
-    };
+    $(id).ariaPressed = pressed(feed) === success;
+    $(id).title = pressed(feed) === success ? "Press again to take it back" : "";
+    $(id).onclick = () => press(name, feed, success);
   }
-  fill($("given"), outcome ? given(outcome) : "No outcome yet.", " ", caveat(subject));
+  fill(
+    $("given"),
+    outcome ? given(outcome) : "No outcome yet.",
+    reported && [" Reported: ", given(reported)],
+    isByUser && " The split goes by user here, so an outcome holds for all of this user's unnamed chats.",
+  );
+}
+
+/** A second press of one button takes the first back. */
+function press(name, feed, success) {
+  const last = pending.get(feed);
+  const isInLog = !last || feed.askedAt > last.answeredAt;
+  const mine = { success: (isInLog ? pressed(feed) : last.success) === success ? null : success, answeredAt: Infinity };
+  pending.set(feed, mine);
+  sending = sending.then(async () => {
+    const problem = await post("outcome", { conversation: name, success: mine.success });
+    mine.answeredAt = problem ? 0 : performance.now();
+    $("unsaved").textContent = feed === shown ? problem : `For the conversation that was open before: ${problem}`;
+    $("unsaved").hidden = !problem;
+  });
 }
 
 const given = ({ success, reason, source, ts }) => [
@@ -36,8 +57,3 @@ const given = ({ success, reason, source, ts }) => [
   time(ts),
   ").",
 ];
-
-function caveat(subject) {
-  if (!subject) return ["To give one here, have your app name its chats with ", el("code", "", "x-think-conversation"), "."];
-  return subject.user && "The split goes by user here, so an outcome holds for all of this user's unnamed chats.";
-}

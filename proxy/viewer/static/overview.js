@@ -25,16 +25,7 @@ const MEASURES = [
     isRatio: true,
     trouble: "with_thought",
   },
-  {
-    title: "Failed turns",
-    value: (f) => f.failed,
-    format: number,
-    text: format.failed,
-    isCount: true,
-    trouble: "any",
-    unknown: "unread",
-    whyUnknown: "Unknown. The turns were passed on unread.",
-  },
+  { title: "Failed turns", value: (f) => f.failed, format: number, isCount: true, trouble: "any" },
   { title: "Cost", value: (f) => f.dollars, format: dollars, text: format.cost, unknown: "dollars_unknown", whyUnknown: NO_PRICE },
   {
     title: "Cost of thinking",
@@ -111,8 +102,6 @@ export class Overview {
       fill($("cards"), cards(total, outcomes));
       $("guards").hidden = !guards.length;
       fill($("guard-table"), guardTable(guards));
-      $("unread").hidden = !total.unread;
-      fill($("unread-turns"), link(behind(total, "unread"), "", count(total.unread, "turn")));
       $("stopped-rounds").hidden = !total.stopped;
       $("rejected").hidden = !total.rejected;
       fill($("by"), Object.entries(SIDES).map(([key, { title }]) => choice(key, title, key === side)));
@@ -147,12 +136,12 @@ function cards(total, { good, bad }) {
   const leading = (key, text) => (behind(total, key) ? link(behind(total, key), "", text) : text);
   const listed = (items) => items.length > 0 && items.map((item, index) => [index > 0 && ", ", el("span", "item", item)]);
   const failures = badgesIn(total).filter(({ fails }) => fails).map(({ key, text }) => leading(key, text));
-  const outcomes = ["repeated", "changed", "dropped"].map((key) => leading(key, `${number(total[key])} ${key}`));
   const thinking = total.answered > 0 && leading("with_thought", `${format.thoughtShare(total)} with a thought`);
   const time = format.each(total, total.answered_ms, seconds);
   const went = (outcome, text) => link(address.listOf({ outcome }), "", text);
   const stops = [
     total.would_stop > 0 && leading("would_stop", `${number(total.would_stop)} would stop`),
+    total.held > 0 && leading("held", `${number(total.held)} held`),
     total.gave_up > 0 && leading("gave_up", `${number(total.gave_up)} gave up`),
     total.judge_calls > 0 && `judges cost ${format.judgeCost(total)}`,
   ].filter(Boolean);
@@ -161,12 +150,11 @@ function cards(total, { good, bad }) {
     stat("Cost", leading(null, format.cost(total)), format.tokens(total, short)),
     stat("For thinking", leading("with_thought", format.thinkingCost(total)), format.thinkingTokens(total, short)),
     stat("Time a turn", leading(null, time), format.thinkingTime(total, total.answered)),
-    stat("Failed turns", leading("any", format.failed(total)), listed(failures)),
+    stat("Failed turns", leading("any", number(total.failed)), listed(failures)),
     good + bad > 0
       ? stat("Went badly", went("bad", percent(bad / (good + bad))), went("given", `${number(bad)} of ${count(good + bad, "conversation")} with an outcome`))
       : stat("Went badly", "unknown", "no conversation has an outcome"),
     total.stopped + stops.length > 0 && stat("Turns with a stop", leading("stopped", number(total.stopped)), listed(stops)),
-    total.checkpoint > 0 && stat("Checkpoints", leading("checkpoint", number(total.checkpoint)), listed(outcomes)),
   ];
 }
 

@@ -57,11 +57,19 @@ function page(found) {
     warnings.map((warning) => el("p", "notice warn", `Warning: ${warning}`)),
     others.length > 0 && el("p", "aside", "Routes with a split:", others),
     arms.length > 0 && table(found),
+    arms.length > 0 && el("p", "aside if-by-user", "Where the split goes by user, all of one user's unnamed chats count as one conversation here. The list and the overview count each chat."),
     differences.length > 0 && el("ul", "", differences.map((line) => el("li", "", line))),
     routes.length > 0
       ? el("p", "aside", "The menus above stand for --route, --since and --until. Times go by when a conversation began. This is one replica's log: for several, run ", el("code", "", "think-proxy report"), ".")
       : el("p", "aside", "To try thinking on a tenth of your conversations, put ", el("code", "", "split = { tool = 10, off = 90 }"), " in the config."),
   ];
+}
+
+/** On a narrow page, a cell is labelled with its arm. */
+function cell(arm, content) {
+  const node = el("td", "", content);
+  node.dataset.title = arm.name;
+  return node;
 }
 
 function table({ route, arms, columns }) {
@@ -71,13 +79,13 @@ function table({ route, arms, columns }) {
     const [count, filters] = BEHIND.get(title) ?? ["conversations"];
     const cells = arms.map((arm, index) => {
       const text = columns[index][title];
-      return el("td", "", arm[count] ? to(arm, filters, text) : text);
+      return cell(arm, arm[count] ? to(arm, filters, text) : text);
     });
     const line = row(title.trim(), cells, title.startsWith(" ") && "under");
     if (count !== "successes") return line;
     const bad = arms.map((arm) => {
       const number = arm.labelled - arm.successes;
-      return el("td", "", number ? to(arm, { outcome: "bad" }, number.toLocaleString("en")) : arm.labelled ? "0" : "-");
+      return cell(arm, number ? to(arm, { outcome: "bad" }, number.toLocaleString("en")) : arm.labelled ? "0" : "-");
     });
     return [line, row("went badly", bad, "under")];
   });

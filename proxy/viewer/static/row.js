@@ -1,6 +1,6 @@
 // One conversation in the list.
 
-import { badge, el, fill } from "./dom.js";
+import { badge, el, fill, ownDirection } from "./dom.js";
 import { armName, count, joined, nameOf, policyName, time } from "./format.js";
 import { badgesIn } from "./kinds.js";
 
@@ -26,8 +26,8 @@ export function drawRow(row, words, before) {
   const about = [route, policy === "none" ? (row.is_off ? policyName(policy, "") : "No policy") : policy, model];
   fill(
     link,
-    el("span", "line", el("strong", byOpening && !text && "excerpt", words.highlight(title)), time(row.ts)),
-    text && el("span", "excerpt", words.highlight(text)),
+    el("span", "line", ownDirection(el("strong", byOpening && !text && "excerpt", words.highlight(title))), time(row.ts)),
+    text && ownDirection(el("span", "excerpt", words.highlight(text))),
     el("span", "line", el("small", "", joined(sizes, about))),
     badges.length > 0 && el("span", "badges", badges),
   );

@@ -36,30 +36,41 @@ const COLUMNS = [
   { title: "For thinking", text: format.thinkingCost },
   { title: "Cost a turn", text: format.costATurn, size: (f) => f.dollars / f.answered },
   { title: "Time a turn", text: (f) => format.each(f, f.answered_ms, seconds), size: (f) => f.answered_ms / f.answered },
-  ...Object.entries({ checkpoint: "Held", repeated: "Repeated", changed: "Changed", dropped: "Dropped" }).map(
-    ([key, title]) => ({ title, text: (f) => number(f[key]), trouble: key, needs: "checkpoint" }),
-  ),
 ];
 
 export function table(side, rows, total) {
   const { title } = SIDES[side];
   const columns = COLUMNS.filter(({ needs }) => !needs || total[needs] > 0);
   const most = columns.map(({ size }) => size && Math.max(...rows.map((row) => size(row.figures) || 0)));
+  const hasOutcomes = rows.some(({ outcomes }) => outcomes.good + outcomes.bad > 0);
   const body = rows.map((row) => {
     const filters = filtersOf(side, row);
     const cells = columns.map((column, index) => cell(column, row.figures, filters, rows.length > 1 && most[index]));
     const label = labelOf(side, row);
+    if (hasOutcomes) cells.push(outcomeCell(row.outcomes, filters));
     const name = el("th", "", filters ? link(address.listOf(filters), "", label) : label);
     return el("tr", "", Object.assign(name, { scope: "row" }), cells);
   });
-  return frame(title, columns, body, `By ${title.toLowerCase()}`);
+  return frame(title, hasOutcomes ? [...columns, WENT_BADLY] : columns, body, `By ${title.toLowerCase()}`);
 }
 
-/** `figure` is one of `GUARD_FIGURES`, in proxy/log/figures.py. They count calls. */
+const WENT_BADLY = { title: "Went badly" };
+
+/** Of the row's conversations that have an outcome. */
+function outcomeCell({ good, bad }, filters) {
+  const given = good + bad;
+  const text = given ? [format.percent(bad / given), " ", el("small", "of", `${number(bad)} of ${number(given)}`)] : "–";
+  const node = el("td", "", filters && bad ? link(address.listOf({ ...filters, outcome: "bad" }), "", text) : text);
+  node.dataset.title = WENT_BADLY.title;
+  return node;
+}
+
+/** `figure` is one of `GUARD_NAMES`, in proxy/log/figures.py. They count calls. */
 const GUARD_COLUMNS = [
   { title: "Passed", figure: "passed" },
   { title: "Stopped", figure: "stopped", trouble: "stopped" },
   { title: "Would stop", figure: "would_stop", trouble: "would_stop" },
+  { title: "Held", figure: "held", trouble: "held" },
   { title: "Undecided", figure: "undecided" },
   { title: "Then repeated", figure: "repeated" },
   { title: "Then changed", figure: "changed" },

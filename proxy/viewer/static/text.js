@@ -1,9 +1,11 @@
 // Texts from a conversation: prose with its code kept aligned, and long data folded.
 
-import { el } from "./dom.js";
+import { RIGHT_TO_LEFT, el } from "./dom.js";
 import { count, number } from "./format.js";
 
-const FENCED = /^ *```.*\n([^]*?)(?:\n *```[ \t]*$\n?|$(?![^]))/m;
+/** A fence has at most the name of a language after it. Any other line of backticks is text. */
+const OPENING_FENCE = /^ *```([\w+#.-]*)\s*$/;
+const CLOSING_FENCE = /^ *```\s*$/;
 const COLUMNS = /[^\s.!?] {2,}\S|\S *\t/;
 /** An indented line that is not an item of a list. It is taken for code, unless there is a sentence. */
 const INDENTED = /^(?: {2,}| ?\t+)(?![-*•] |\d+[.)] )\S/m;
@@ -13,13 +15,32 @@ const TABLE_ROW = /^ *\|.*\|$/m;
 const LONG_LINE = /.{100}/;
 /** An escaped backslash, or the escape of a character beyond ASCII and the control codes. */
 const ESCAPE = /\\\\|\\u(?!00[0-9])([0-9a-f]{4})/gi;
-/** A string, which may be cut off, a bracket or separator, or any other value. */
-const TOKEN = /"(?:[^"\\]|\\.)*"?|[{}[\],:]|[^\s{}[\],:"]+/g;
+/** The tokens of JSON. The last string may be cut off. */
+const TOKEN = /"(?:[^"\\]|\\.)*(?:"|\\?$)|[{}[\],:]|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/g;
+const isValue = (token) => token !== undefined && !"{}[],:".includes(token);
+/** Control codes, spaces and marks of direction, which a reader would not see. */
+const UNSEEN = /[\p{Cc}\p{Cf}\p{Z}]/u;
 const MAX_DEPTH = 20;
 
+/**
+ * The tokens of a JSON object or array, and null for any other text. It is never parsed, because
+ * that would round long numbers and fail on a text that was cut.
+ */
+function jsonTokens(text) {
+  if (!/^\s*[{[]/.test(text) || text.replace(TOKEN, "").trim()) return null;
+  const tokens = text.match(TOKEN);
+  return tokens.some((token, index) => isValue(token) && isValue(tokens[index + 1])) ? null : tokens;
+}
+
 /** `json.dumps` writes `ã` as `\u00e3`. The reader wants the letter. */
-export const unescaped = (text) =>
-  text.replace(ESCAPE, (found, code) => (code ? String.fromCharCode(parseInt(code, 16)) : found)).toWellFormed();
+function unescaped(text) {
+  if (!text.includes("\\u") || !jsonTokens(text)) return text;
+  const letter = (found, code) => {
+    const character = code && String.fromCharCode(parseInt(code, 16));
+    return character && !UNSEEN.test(character) ? character : found;
+  };
+  return text.replace(ESCAPE, letter).toWellFormed();
+}
 
 function isAligned(lines) {
   if (TABLE_ROW.test(lines)) return true;
@@ -27,29 +48,36 @@ function isAligned(lines) {
   return COLUMNS.test(lines) || (INDENTED.test(lines) && !SENTENCE.test(lines));
 }
 
+/** The text in runs of `lines`. A fenced one has a `language`, which may be empty. */
+function runsOf(text) {
+  const runs = [{ lines: [] }];
+  for (const line of text.split("\n")) {
+    const run = runs.at(-1);
+    const fence = ("language" in run ? CLOSING_FENCE : OPENING_FENCE).exec(line);
+    if (!fence) run.lines.push(line);
+    else runs.push("language" in run ? { lines: [] } : { lines: [], language: fence[1] });
+  }
+  return runs;
+}
+
 export function prose(text, words) {
-  const block = (className, lines) => Object.assign(el("pre", className, words.highlight(lines)), { tabIndex: 0 });
-  const code = (lines) => block("code aligned", lines);
-  const paragraph = (lines) => {
-    return lines.includes("\n") && isAligned(lines) ? code(lines) : el("p", "", words.highlight(lines));
-  };
-  return text.split(FENCED).map((part, index) => {
-    if (index % 2) return code(part);
-    const paragraphs = part.split(/\n\s*\n/).map((lines) => lines.replace(/^\n+|\n+$/g, ""));
+  const code = (lines) => Object.assign(el("pre", "code aligned", words.highlight(lines)), { tabIndex: 0 });
+  const paragraph = (lines) => (lines.includes("\n") && isAligned(lines) ? code(lines) : el("p", "", words.highlight(lines)));
+  return runsOf(text).map(({ lines, language }) => {
+    const whole = lines.join("\n");
+    if (language !== undefined) return [language && el("small", "language", words.highlight(language)), code(whole)];
+    const paragraphs = whole.split(/\n\s*\n/).map((each) => each.replace(/^\n+|\n+$/g, ""));
     return paragraphs.filter(Boolean).map(paragraph);
   });
 }
 
-/**
- * JSON with one value to a line, and any other text as it is. It is never parsed, because that
- * would round long numbers and fail on a text that was cut.
- */
-export function indented(text) {
-  if (!/^\s*(\{\s*"|\[\s*[[{"\d])/.test(text) || text.trim().includes("\n")) return text;
-  if (!isJson(text) && /[}\]]\s*[^\s,}\]]/.test(text.replace(/"(?:[^"\\]|\\.)*"?/g, '""'))) return text;
+/** JSON with one value to a line, and any other text as it is. */
+function indented(text) {
+  const tokens = !text.trim().includes("\n") && jsonTokens(text);
+  if (!tokens) return text;
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, MAX_DEPTH)))}`;
-  const pieces = text.match(TOKEN).map((token, index, all) => {
+  const pieces = tokens.map((token, index, all) => {
     if (token === "{" || token === "[") return "}]".includes(all[index + 1]) ? token : (depth++, token + newLine());
     if (token === "}" || token === "]") return "{[".includes(all[index - 1]) ? token : (depth--, newLine() + token);
     return token === "," ? token + newLine() : token === ":" ? ": " : token;
@@ -57,38 +85,36 @@ export function indented(text) {
   return pieces.join("");
 }
 
-function isJson(text) {
-  try {
-    JSON.parse(text);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
 /** A call's arguments, with room between them. */
-export const spaced = (text) => text.replace(/("(?:[^"\\]|\\.)*"?)|([,:]) ?/g, (_, string, sign) => string ?? `${sign} `);
+export const spaced = (text) => jsonTokens(text)?.map((token) => (",:".includes(token) ? `${token} ` : token)).join("") ?? text;
+
+/** Data, in which right-to-left strings keep their places. Two side by side would be drawn swapped. */
+function values(text, words) {
+  if (!RIGHT_TO_LEFT.test(text)) return words.highlight(text);
+  const pieces = text.split(/("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')/);
+  return pieces.map((piece, index) => (index % 2 ? el("bdi", "", words.highlight(piece)) : words.highlight(piece)));
+}
 
 /** A call's arguments or a tool's result. Past `limit` characters it is folded. */
 export function data(escaped, words, limit) {
   const text = unescaped(escaped);
   const lines = text.split("\n", 6).length;
-  if (text.length <= limit && lines < 6) return el("pre", lines > 1 ? "code" : "data", words.highlight(text));
+  if (text.length <= limit && lines < 6) return el("pre", lines > 1 ? "code" : "data", values(text, words));
   return folded(text, words, "data", () =>
-    Object.assign(el("pre", "code", words.highlight(indented(text))), { tabIndex: 0 }),
+    Object.assign(el("pre", "code", values(indented(text), words)), { tabIndex: 0 }),
   );
 }
 
 /** The start of `text`, or the place of a match. `whole()` is built when it is first opened. */
 export function folded(text, words, className, whole) {
-  const preview = el("span", `preview ${className}`, words.highlight(words.excerpt(text, 400)));
+  const preview = el("span", `preview ${className}`, values(words.excerpt(text, 400), words));
   // A word further on is out of the preview's reach, but must still lead to this turn.
   const shown = words.foundIn(preview.textContent.slice(0, 100));
   const inside = words.foundIn(text).filter((word) => !shown.includes(word));
   const further = inside.map((word, index) => [index ? " " : ", with ", el("mark", "", word)]);
   const hint = el("span", "hint", count(text.length, "character"), further);
   const node = el("details", "", el("summary", "", preview, hint));
-  node.build = () => node.children.length > 1 || node.append(...[whole()].flat(Infinity));
+  node.build = () => node.children.length > 1 || node.append(...[whole()].flat(Infinity).filter(Boolean));
   node.addEventListener("toggle", node.build);
   return node;
 }

@@ -33,9 +33,7 @@ export class Timeline {
   /** The proxy's last word on when it started, and on the time. */
   #proxy = null;
 
-  /** `changed()` is called when it may have learnt which branch it shows. */
-  constructor(changed) {
-    this.changed = changed;
+  constructor() {
     let timer;
     $("timeline").addEventListener("scroll", () => {
       if ($("timeline").scrollTop !== this.#scrolledTo) this.#follows = this.#isAtEnd;
@@ -44,6 +42,8 @@ export class Timeline {
       clearTimeout(timer);
       timer = setTimeout(() => this.#notePlace(), 150);
     });
+    // A reader who unfolds a text, or folds one, is reading it.
+    $("turns").addEventListener("click", ({ target }) => (this.#follows &&= !target.closest("summary")));
     $("next").onclick = () => this.toMatch(1);
     $("previous").onclick = () => this.toMatch(-1);
     $("later").onclick = () => this.#toEnd();
@@ -74,7 +74,7 @@ export class Timeline {
     const isNewSearch = search !== this.words.search || trouble !== this.#trouble || guard !== this.#guard;
     const isOther = name !== this.name || (branch !== null && ![this.branch, this.feed?.asked].includes(branch));
     if (!isOther && turn === this.#target && !isNewSearch) return;
-    this.words = new Words(search);
+    if (search !== this.words.search) this.words = new Words(search);
     this.#trouble = trouble;
     this.#guard = guard;
     if (isOther || isNewSearch) this.#kind = search ? null : kindOf(trouble);
@@ -100,6 +100,16 @@ export class Timeline {
     this.#reload(this.branch);
   }
 
+  /** The app has just left the branch on the screen. Follow it, unless the reader chose this one. */
+  leaveFor(branch) {
+    if (address.read("branch") !== null) return false;
+    this.#target = null;
+    address.replace({ turn: null });
+    this.#seeking = true;
+    this.#reload(branch);
+    return true;
+  }
+
   /** A turn with no end stops looking as if it ran, once the proxy has restarted or long been silent. */
   noteProxy(proxy) {
     this.#proxy = proxy;
@@ -110,7 +120,10 @@ export class Timeline {
 
   add({ records, figures, doubts }, older) {
     const pane = $("timeline");
-    holdingStill(pane, $("turns").children, () => {
+    // A turn's end puts the user's words above its thoughts, so a thought is the surer thing to hold.
+    const inView = this.#order.map(({ node }) => node).filter((node) => isInView(node, pane));
+    const steps = inView.flatMap((node) => [...node.querySelectorAll(".step")]);
+    holdingStill(pane, [...steps, ...inView], () => {
       const touched = new Set((older ? records.toReversed() : records).map((each) => this.#take(each, older)));
       for (const turn of touched) {
         const { id } = turn.first;
@@ -123,9 +136,7 @@ export class Timeline {
     if (this.#seeking || (this.#follows && !older)) pane.scrollTop = pane.scrollHeight;
     else if (!older && records.length && !this.#isAtEnd) $("later").hidden = false;
     this.#scrolledTo = pane.scrollTop;
-    if (!this.#seeking) return;
-    this.#seek();
-    this.changed();
+    if (this.#seeking) this.#seek();
   }
 
   /** Go `by` turns up or down. */
@@ -164,9 +175,9 @@ export class Timeline {
     return this.#order.filter((turn) => this.#isMatch(turn));
   }
 
-  /** Branches share their first turns, so a turn alone does not say which one is meant. */
+  /** Branches share their first turns, and a turn alone leads to the one that the chat went on in. */
   #placeOf(turn) {
-    return { conversation: this.name, branch: this.feed.isOneOfMany ? this.branch : address.read("branch"), turn: turn.first.id };
+    return { conversation: this.name, branch: this.feed.successor ? this.branch : address.read("branch"), turn: turn.first.id };
   }
 
   #href(turn) {

@@ -1,7 +1,6 @@
 // One turn, in the order that it happened: what came in, the thoughts, the reply, and the cost.
 
-import { sideBySide } from "./checkpoint.js";
-import { badge, el, fill, link } from "./dom.js";
+import { arrange, badge, el, link } from "./dom.js";
 import { armName, cost, count, dollars, joined, judgeCost, number, percent, policyName, seconds, thinkingCost, time } from "./format.js";
 import { cutNote, data, folded, prose, spaced } from "./text.js";
 
@@ -21,16 +20,23 @@ const OPEN = {
 const DOUBTS = {
   missing: "The turn before this one is not in this log. It may have expired, gone to another replica, or been changed by the app.",
   changed: "This turn has the same name, but may not follow the reply above. The app changed its history, or a turn was not read here.",
-  alike: "Another chat had the same words up to here, so the thoughts above may be that one's.",
   after_failure: "The turn above failed, and this one does not build on it.",
 };
 
+/** In place of a tool's name, in a check of what the agent says. */
+const REPLY = "(reply)";
 /** What followed a stop, by the log's `next`. */
 const AFTER_STOP = new Map([
   ["repeated", "Then the model made the same call again."],
   ["changed", "Then the model called it with other arguments."],
   ["dropped", "Then the model dropped the call."],
   ["gave_up", "Then the proxy gave up, and ended the turn."],
+]);
+const AFTER_STOPPED_REPLY = new Map([
+  ...AFTER_STOP,
+  ["repeated", "Then the model said the same again."],
+  ["changed", "Then the model answered anew."],
+  ["dropped", "Then the model went on without it."],
 ]);
 
 /** `proxy` has the time `now` and when it `started`, in seconds. */
@@ -55,7 +61,10 @@ export function drawTurn(turn, words, href) {
   const facts = end ? spending(end, turn.figures).map((text) => el("span", "", text)) : [];
   if (trace) facts.push(words.highlight(`trace ${end.trace_id}`));
   const doubt = turn.doubt && el("p", `notice doubt ${turn.doubt}`, DOUBTS[turn.doubt]);
-  fill(node, doubt, turn.aboutNode, el("div", "steps", steps), el("div", "foot", el("p", "cost", facts), turn.link));
+  // What was drawn before stays in the page, with its focus, its scroll position and its selection.
+  turn.steps ??= el("div", "steps");
+  arrange(turn.steps, steps.flat(Infinity).filter(Boolean));
+  arrange(node, [doubt, turn.aboutNode, turn.steps, el("div", "foot", el("p", "cost", facts), turn.link)].filter(Boolean));
 }
 
 /** A thought does not say which version of its policy it had. */
@@ -79,13 +88,11 @@ function rounds({ thoughts, end }, words) {
   const last = Math.max(end?.rounds ?? 1, 1);
   // Each step has its round, and its place within the round. The sort keeps equals in order.
   const steps = [
-    ...thoughts.map((each) => [each.round, each.source === "native" ? 0 : 2, thought(each, words)]),
-    ...output.map((each) => [each.round ?? last, each.type === "tool_call" ? 4 : 1, reply(each, end, words)]),
-    ...breaches(end).map((checks) => [checks[0].round, checks[0].outcome === "stopped" ? 3 : 5, breach(checks, end, words)]),
+    ...thoughts.map((each) => [each.round, each.source === "native" ? 0 : 2, keptThought(each, words)]),
+    ...output.map((each) => [each.round ?? last, each.type === "tool_call" ? 5 : 1, reply(each, end, words)]),
+    ...objections(end).map((checks) => [checks[0].round, checks[0].outcome === "would_stop" ? 6 : 3, objection(checks, end, words)]),
+    ...heldBeside(end).map((each) => [each.round, each.type === "text" ? 2 : 4, beside(each, words)]),
   ];
-  if (end?.checkpoint) {
-    steps.push([end.checkpoint.round, 3, step("held wide", "Checkpoint", sideBySide(end.checkpoint, words))]);
-  }
   return steps.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([, , node]) => node);
 }
 
@@ -97,13 +104,34 @@ function reply(each, end, words) {
 }
 
 /** The checks that did not pass. Those that found the same about one call are together. */
-function breaches(end) {
+function objections(end) {
   const failed = (end?.guards ?? []).filter(({ outcome }) => outcome !== "passed");
-  return [...Map.groupBy(failed, ({ round, outcome, tool, call }) => JSON.stringify([round, outcome, tool, call])).values()];
+  return [...Map.groupBy(failed, ({ round, outcome, tool, call, call_id: id }) => JSON.stringify([round, outcome, tool, id ?? call])).values()];
+}
+
+/** What no guard objected to, but the app never got because its round was stopped or held. */
+function heldBeside(end) {
+  const isJudged = ({ id, round, type }) =>
+    end.guards.some((each) => each.outcome !== "passed" && each.outcome !== "would_stop" && each.round === round && (type === "text" ? each.tool === REPLY : each.call_id === id));
+  return (end?.withheld ?? []).filter((each) => !isJudged(each) && (each.type !== "text" || each.text));
+}
+
+function beside(each, words) {
+  const fate = el("p", "fate", "The app never got this. It waited with the rest of its round.");
+  return step("withheld wide", "Not sent", subject(each.name, each, words), fate);
+}
+
+/** A call or a reply. Its words are logged only with content. */
+function subject(tool, made, words) {
+  if (made?.type === "text" || tool === REPLY) {
+    if (typeof made?.text !== "string") return el("em", "", "The agent's reply");
+    return [made.text ? el("div", "said unsent", speech(made.text, words)) : el("em", "", "A reply with no text"), cutNote(made)];
+  }
+  return [names([tool], words), made?.text && made.text !== "{}" && data(spaced(made.text), words, LONG_CALL), made && cutNote(made)];
 }
 
 /** A guard in watch mode lets the call through, so it must not look like one that stopped it. */
-function breach(checks, end, words) {
+function objection(checks, end, words) {
   const [{ outcome, tool, call, next, round }] = checks;
   const reasons = checks.map(({ name, why, undecided, judge }) => {
     const price = judge && (judge.dollars === null ? "cost unknown" : dollars(judge.dollars));
@@ -117,14 +145,26 @@ function breach(checks, end, words) {
       judge && el("small", "", joined(`Judged by ${judge.model}`, price, seconds(judge.ms))),
     );
   });
-  const made = [names([tool], words), call?.text && call.text !== "{}" && data(spaced(call.text), words, LONG_CALL), call && cutNote(call)];
-  if (outcome === "stopped") {
-    const fate = `The app never got this call. ${AFTER_STOP.get(next) ?? "The turn ended before the model went on."}`;
-    return step("stop wide", "Stopped", made, reasons, el("p", "fate", fate));
+  const made = subject(tool, call, words);
+  const [noun, after] = tool === REPLY ? ["reply", AFTER_STOPPED_REPLY] : ["call", AFTER_STOP];
+  const then = after.get(next) ?? "The turn ended before the model went on.";
+  if (outcome === "stopped") return step("stop wide", "Stopped", made, reasons, el("p", "fate", `The app never got this ${noun}. ${then}`));
+  if (outcome === "held") {
+    const by = ["Held for a second look by ", el("strong", "", words.highlight(checks[0].name)), `, which is no broken rule. ${then}`];
+    return step("held wide", "Held", made, el("p", "fate", by));
   }
-  const wasHeld = end.round_details[round - 1]?.hidden || end.guards.some((each) => each.round === round && each.outcome === "stopped");
-  const fate = wasHeld ? "This guard only watches. Something else held this round's calls." : "Not stopped: this guard only watches.";
+  const wasHeld = end.round_details[round - 1]?.hidden || end.guards.some((each) => each.round === round && ["stopped", "held"].includes(each.outcome));
+  const fate = wasHeld ? "This guard only watches. Something else held this round back." : "Not stopped: this guard only watches.";
   return step("watched wide", ["Would stop", el("small", "", "watch mode")], el("p", "fate", fate), made, reasons);
+}
+
+/** By a thought's line: its `node`, and the `words` that it was drawn for. */
+const drawn = new WeakMap();
+
+/** A turn is drawn again for each new line, which must not fold a thought that is being read. */
+function keptThought(line, words) {
+  if (drawn.get(line)?.words !== words) drawn.set(line, { words, node: thought(line, words) });
+  return drawn.get(line).node;
 }
 
 function thought({ thought: text, source, truncated }, words) {
@@ -141,7 +181,7 @@ function part(each, words, role) {
   const { type, name, text } = each;
   const named = name && names([name], words);
   if (type === "tool_call") {
-    return step("good wide", "Called", named, text && text !== "{}" && data(spaced(text), words, LONG_CALL), cutNote(each));
+    return step("good wide", "Called", subject(name ?? "", each, words));
   }
   if (type === "tool_result") {
     const [kind, label] = each.is_error ? ["bad failed wide", "Tool failed"] : ["wide", "Result"];
@@ -178,7 +218,7 @@ function outcome(end, words) {
   if (stop === "end_turn" || stop === "stop_sequence") {
     return !isShown && step("good", "Replied", end.content && el("em", "", "with no text"));
   }
-  if (stop === null) return !isShown && step("", "Passed on", el("em", "", "The proxy did not read this turn. With meter = true on the route, it would."));
+  if (stop === null) return !isShown && step("", "Passed on", el("em", "", "The proxy did not read this turn."));
   return step(stop === "pause_turn" ? "" : "warn", stop === "pause_turn" ? "Paused" : "Ended", why(stop));
 }
 

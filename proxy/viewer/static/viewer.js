@@ -5,8 +5,10 @@ import { get, pause, sleep } from "./api.js";
 import { $ } from "./dom.js";
 import { showFilters, showMenus, watchFilters } from "./filters.js";
 import { nameOf } from "./format.js";
-import { watchKeys } from "./keys.js";
+import { watchFocus, watchKeys } from "./keys.js";
 import { List } from "./list.js";
+import { Overview } from "./overview.js";
+import { Report } from "./report.js";
 import { watchTheme } from "./theme.js";
 import { Timeline } from "./timeline.js";
 
@@ -14,11 +16,11 @@ import { Timeline } from "./timeline.js";
 const PATIENCE_MS = 3000;
 const wide = matchMedia("(min-width: 761px)");
 const list = new List(showPanes);
-const timeline = new Timeline(showRows);
-/** The views that cover the list. Each one's code is fetched when it is first opened, and `loaded` promises it. */
+const timeline = new Timeline();
+/** The views that cover the list. */
 const VIEWS = [
-  { key: "overview", title: "Overview", load: async () => new (await import("./overview.js")).Overview() },
-  { key: "report", title: "Report", load: async () => new (await import("./report.js")).Report() },
+  { key: "overview", title: "Overview", pane: new Overview() },
+  { key: "report", title: "Report", pane: new Report() },
 ];
 const openView = () => VIEWS.find(({ key }) => key === address.read("view"));
 /** The key of the row that was open last, which gets the focus back. */
@@ -28,10 +30,7 @@ function navigate() {
   const filters = address.pick(address.FILTERS);
   document.body.dataset.view = openView()?.key ?? "list";
   showFilters();
-  for (const view of VIEWS) {
-    if (view === openView()) view.loaded ??= view.load();
-    view.loaded?.then((loaded) => loaded.show(view === openView() ? address.inForce() : null));
-  }
+  for (const view of VIEWS) view.pane.show(view === openView() ? address.inForce() : null);
   if (!openView() && JSON.stringify(filters) !== JSON.stringify(list.filters)) list.show(filters);
   showPanes();
   timeline.relink();
@@ -51,6 +50,7 @@ function showPanes() {
   document.body.classList.toggle("empty", isEmpty && !isFiltered);
   const subject = openView()?.title ?? (name !== null && nameOf(name));
   document.title = subject ? `${subject} · think-proxy` : "think-proxy";
+  $("by-user").hidden = !list.filters?.arm && !list.filters?.outcome;
   $("nothing").hidden = !(isEmpty && isFiltered);
   $("welcome").hidden = !(isEmpty && !isFiltered) || name !== null;
   for (const key of ["list", "overview", "report"]) $(`to-${key}`).ariaCurrent = key === document.body.dataset.view ? "page" : null;
@@ -62,13 +62,11 @@ function showPanes() {
   showLinks();
 }
 
-const placeOf = (row) => ({ conversation: row.name, branch: row.branch, turn: row.turn });
+const placeOf = (row) => ({ conversation: row.name, branch: null, turn: row.turn });
 
-/** A conversation that its app did not name has a row for each branch. */
 function showRows() {
-  const branch = timeline.branch ?? address.read("branch");
   for (const row of list.rows.values()) {
-    const isOpen = row.branch ? row.branch === branch : row.name === address.read("conversation");
+    const isOpen = row.name === address.read("conversation");
     row.link.href = address.changed(placeOf(row));
     row.link.ariaCurrent = isOpen ? "true" : null;
     if (isOpen) lastRead = row.key;
@@ -120,7 +118,7 @@ async function watchProxy() {
     if (before && now.edition !== before.edition) {
       if (list.filters) list.refresh();
       timeline.restart();
-      for (const view of VIEWS) view.loaded?.then((loaded) => loaded.restart());
+      for (const view of VIEWS) view.pane.restart();
     }
     before = now;
   }
@@ -133,8 +131,9 @@ const baseUrl = (url) => url?.replace(/\/\/(0\.0\.0\.0|\[::\])/, `//${location.h
 async function watchMenus() {
   await sleep(400); // The first conversation comes first.
   for (;;) {
-    const { names, located } = await get("menus");
+    const { names, located, by_user: isByUser } = await get("menus");
     showMenus(names);
+    document.body.classList.toggle("by-user", isByUser);
     if (located && list.isRough && !list.busy) list.refresh();
     await pause(located ? 1500 : 0);
   }
@@ -156,6 +155,7 @@ watchFilters((changes, isNewStep) => {
   navigate();
 });
 watchKeys(list, timeline, page);
+watchFocus();
 watchTheme();
 navigate();
 watchProxy();
