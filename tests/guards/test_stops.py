@@ -100,7 +100,7 @@ async def test_what_is_missing_is_said_and_a_stopped_call_is_no_fact(guarded, up
     look = call("get_order") | {"input": {"id": 2}}
     upstream.will(reply(look, refund(order_id=2)), reply(refund(order_id=2)), reply("Sorry."))
     await chat.send()
-    assert "not an object" in answers(upstream.seen[1])[1]
+    assert "get_order has no result yet" in answers(upstream.seen[1])[1]
     assert "order is not known: nothing matches" in answers(upstream.seen[2])[0]
     assert all(each["undecided"] for each in proxy.log("turn")[0]["guards"])
 

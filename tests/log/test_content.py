@@ -63,6 +63,7 @@ async def test_each_turn_records_only_what_is_new_in_it(start, upstream, stream)
         "tools": {"lookup": None},
         "size_before": 0,
         "size_after": 13,
+        "user_id_is_number": False,
     }
     failed = {"type": "tool_result", "id": "toolu_1", "name": "lookup", "is_error": True}
     assert second["content"]["input"] == [failed | {"text": "no such booking", "role": "user"}]
@@ -74,20 +75,24 @@ def logged(block):
     return content.of_request(Request(json.dumps(request(user(block))).encode())).input[0]
 
 
-def test_a_result_comes_back_from_the_log_with_its_blocks_and_status():
+def test_a_result_keeps_its_blocks_status_and_toolset():
     found = {"type": "search_result", "source": "s", "title": "t", "content": [words("a\nb")]}
-    paper = {"type": "document", "source": {"type": "text", "data": "c"}}
-    part = logged(result("toolu_1", [words('{"x":\n1}'), IMAGE, found, paper], status="running"))
-    blocks = [words('{"x":\n1}'), {"type": "image"}, words("a\nb"), words("c")]
-    assert content.result_of(part) == result("toolu_1", blocks, is_error=False, status="running")
-    assert content.result_of(logged(result("toolu_1", "a\nb")))["content"] == "a\nb"
+    blocks = [words('{"x": 1}'), IMAGE, found]
+    part = logged(result("toolu_1", blocks, status="running", toolset_name="browser"))
+    assert part.text == '{"x": 1}\n[image: image/png]\na\nb'
+    assert part.blocks == (("text", 1), ("image", 1), ("text", 2))
+    assert (part.status, part.toolset) == ("running", "browser")
+    assert logged(result("toolu_1", "a\nb")).blocks == ()
+    assert logged(result("toolu_1", {"no": "blocks"})).blocks == (("unknown", 1),)
 
 
-def test_a_result_that_the_log_has_damaged_does_not_come_back():
-    part = logged(result("toolu_1", [words("a\nb"), words("c")]))
-    assert content.result_of(msgspec.structs.replace(part, cut=1)) is None
-    assert content.result_of(msgspec.structs.replace(part, text="[redacted]\nc")) is None
-    assert content.result_of(logged(result("toolu_1", {"no": "blocks"}))) is None
+def test_the_tools_and_a_numeric_user_id_are_kept():
+    refund = {"name": "refund", "input_schema": {"properties": {"id": {}, "amount": {}}}}
+    tools = [refund, {"type": "browser_toolset_20260801"}]
+    body = request("Hi", tools=tools, metadata={"user_id": 42})
+    kept = content.of_request(Request(json.dumps(body).encode()))
+    assert kept.tools == {"refund": ("id", "amount"), "browser_toolset_20260801": None}
+    assert (kept.user_id, kept.user_id_is_number) == ("42", True)
 
 
 async def test_without_the_setting_only_the_failure_of_a_tool_is_recorded(proxy, upstream):

@@ -83,6 +83,7 @@ def check(body, bind=True):
     _check_compaction(turns)
     _check_script_markers(turns)
     _check_pairs(turns)
+    _check_toolsets(turns)
     _check_thinking(body, turns, bind)
     _check_thinking_settings(body)
 
@@ -146,6 +147,14 @@ def _check_pairs(turns):
                     raise Refused(f"messages.{number}: tool_use.input must be an object")
                 seen.add(block["id"])
                 owed.append(block["id"])
+
+
+def _check_toolsets(turns):
+    blocks = [block for turn in turns for block in turn["content"]]
+    toolsets = {b["id"]: b.get("toolset_name") for b in blocks if b["type"] == "tool_use"}
+    for result in (block for block in blocks if block["type"] == "tool_result"):
+        if result.get("toolset_name") != toolsets[result["tool_use_id"]]:
+            raise Refused("a tool_result must repeat its call's toolset_name")
 
 
 def _check_thinking(body, turns, bind):

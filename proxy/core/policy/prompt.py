@@ -105,18 +105,15 @@ def tool_names(request: Request) -> list[object]:
     return names + names_in(_added_tools(request), "tools")
 
 
-def tool_arguments(request: Request) -> dict[str, tuple[str, ...] | None]:
-    """Each named tool, with the arguments that its schema lists, or None if it lists none."""
-    arguments: dict[str, tuple[str, ...] | None] = {}
+def tool_definitions(request: Request) -> list[Json]:
+    """The caller's tools, decoded. A mere reference to a tool is left out."""
     tools = plain(request.fields.get("tools"))
-    for tool in [*(tools if type(tools) is list else ()), *_added_tools(request)]:
-        if type(tool) is dict and type(tool.get("name")) is str:
-            schema = tool.get("input_schema")
-            listed = schema.get("properties") if type(schema) is dict else None
-            # A reference to a tool that is defined elsewhere has no schema.
-            if schema or tool["name"] not in arguments:
-                arguments[tool["name"]] = tuple(listed) if listed and type(listed) is dict else None
-    return arguments
+    declared = [*(tools if type(tools) is list else ()), *_added_tools(request)]
+    return [
+        tool
+        for tool in declared
+        if type(tool) is dict and not str(tool.get("type")).endswith("reference")
+    ]
 
 
 def _added_tools(request: Request) -> list[object]:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from proxy.core.plan import ToolResult
-from proxy.core.policy.prompt import tool_arguments
+from proxy.core.policy.prompt import tool_definitions
+from proxy.core.policy.tools import listed_arguments
 from proxy.core.turn.entry import Content, Part
 from proxy.core.wire.blocks import THINKING, as_blocks, is_failure, unwrapped
 from proxy.core.wire.codec import Json, WrongShape, dumps
@@ -19,7 +20,6 @@ from proxy.core.wire.sse import BrokenStream
 
 MOST_PARTS = 100
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
-_UNKNOWN = "unknown"
 _RESULTS = ("tool_result", "mcp_tool_result")
 
 
@@ -28,7 +28,9 @@ def of_request(request: Request) -> Content:
     content = Content()
     try:
         user_id = request.table("metadata").get("user_id")
-        content.user_id = user_id if isinstance(user_id, str) else None
+        content.user_id_is_number = type(user_id) in (int, float)
+        if content.user_id_is_number or isinstance(user_id, str):
+            content.user_id = str(user_id)
         new = _new_messages(request)
         parts: list[Part] = []
         for at in new:
@@ -36,7 +38,7 @@ def of_request(request: Request) -> Content:
                 opens = number == 0 and bool(parts)
                 parts.append(replace(_part(block), role=str(request.roles[at]), opens=opens))
         content.input = _capped(parts)
-        content.tools = tool_arguments(request)
+        content.tools = _tools(request)
         content.size_before = _size(request, range(new.start))
         content.size_after = content.size_before + _size(request, new)
     except (WrongShape, ValueError, RecursionError):
@@ -84,25 +86,6 @@ def call_part(call: Json, arguments: bool = True) -> Part:
     return Part("tool_call", name=name, id=str(call.get("id")), text=text, toolset=toolset)
 
 
-def result_of(part: Part) -> Json | None:
-    """A logged result as a block again, with each image or file as a block of its type alone.
-
-    None if the log did not keep all of its text, or redaction has moved its blocks' bounds.
-    """
-    lines = (part.text or "").split("\n")
-    sizes = part.blocks or (("text", len(lines)),)
-    if part.cut or sum(size for _, size in sizes) != len(lines) or sizes[0][0] == _UNKNOWN:
-        return None
-    blocks, start = [], 0
-    for kind, size in sizes:
-        text = "\n".join(lines[start : start + size])
-        blocks.append({"type": kind, "text": text} if kind == "text" else {"type": kind})
-        start += size
-    result: Json = {"type": "tool_result", "tool_use_id": part.id, "is_error": part.is_error}
-    result["content"] = blocks if part.blocks else part.text or ""
-    return result | ({"status": part.status} if part.status else {})
-
-
 def _new_messages(request: Request) -> range:
     """Those after the last reply. A prefill is new too, but a paused reply sent back is not."""
     roles = request.roles
@@ -132,7 +115,7 @@ def _result_part(result: Json) -> Part:
     try:
         blocks = unwrapped(result.get("content"))
     except WrongShape:
-        blocks = [{"type": _UNKNOWN, "title": "a result of another shape"}]
+        blocks = [{"type": "unknown", "title": "a result of another shape"}]
     kinds = [block["type"] for block in blocks]
     texts = [block["text"] if block["type"] == "text" else _tag(block) for block in blocks]
     sizes = [text.count("\n") + 1 for text in texts]
@@ -145,6 +128,13 @@ def _result_part(result: Json) -> Part:
         status=_word(result.get("status")),
         blocks=() if kinds == ["text"] else tuple(zip(kinds, sizes, strict=True)),
     )
+
+
+def _tools(request: Request) -> dict[str, tuple[str, ...] | None]:
+    return {
+        str(tool.get("name") or tool.get("type")): listed_arguments(tool.get("input_schema"))
+        for tool in tool_definitions(request)
+    }
 
 
 def _size(request: Request, positions: range) -> int:

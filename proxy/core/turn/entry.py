@@ -79,13 +79,15 @@ class Content(Struct):
     #: What the caller sent since the last reply, and what it was sent back.
     input: tuple[Part, ...] = ()
     output: tuple[Part, ...] = ()
-    #: The request's tools, each with the arguments that its schema lists, if it lists any.
-    #: None if the turn had no call and no check.
+    #: The request's tools, each with its arguments, or None if its schema leaves them open.
+    #: A toolset goes by its type. None if the turn had no call and no check.
     tools: dict[str, tuple[str, ...] | None] | None = None
     #: A measure of the user's messages, without `input` and with it. If the first is not the
     #: second of the turn before, the caller has changed its history.
     size_before: int | None = None
     size_after: int | None = None
+    #: `user_id` came as a number. It is kept as text, so that it is redacted as text is.
+    user_id_is_number: bool = False
 
 
 class Checkpoint(Struct):
@@ -267,10 +269,6 @@ class TurnEntry(Line, tag="turn"):
         return [check for check in self.guards if check.outcome != "passed"]
 
     @property
-    def checkpoint(self) -> Checkpoint | None:
-        return None
-
-    @property
     def judges(self) -> list[JudgeCall]:
         return [check.judge for check in self.guards if check.judge]
 
@@ -332,18 +330,14 @@ def _add_checkpoint(entry: TurnEntry, line: bytes) -> None:
     old = msgspec.json.decode(field, type=Checkpoint | None)
     if old is None:
         return
-    holds = [
-        GuardCheck(
-            CHECK_BEFORE,
-            call.name or "",
-            "held",
-            round=old.round,
-            next=old.outcome,
-            call=call,
-            call_id=call.id,
-        )
-        for call in old.held
-    ]
+    holds = []
+    for call in old.held:
+        check = GuardCheck(CHECK_BEFORE, call.name or "", "held", round=old.round, call=call)
+        check.call_id = call.id
+        # The outcome was the whole round's, so `changed` may mean that another tool was called.
+        came_again = any(later.name == call.name for later in old.then)
+        check.next = "dropped" if old.outcome == "changed" and not came_again else old.outcome
+        holds.append(check)
     entry.guards = tuple(sorted([*entry.guards, *holds], key=lambda check: check.round))
 
 

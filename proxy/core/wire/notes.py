@@ -77,6 +77,7 @@ THREAD_LOST = "thread_lost: the upstream did not keep a hidden round, so the his
 GAVE_UP = "gave_up: guards stopped the model's calls, so the turn ended with the give_up text"
 CALL_WITHHELD = "call_withheld: a guarded call had not passed, and its round could not be answered"
 NOT_GUARDED = "not_guarded: {}"
+GUARD_MISTAKE = "guard_mistake: {}"
 GLOB_UNMATCHED = "glob_unmatched: {} matches none of this request's tools"
 ERROR_MASKED = "error_masked: the upstream's error quoted a thought, so its message was replaced"
 REFUSAL = "refusal: the model declined, and the refusal was relayed as it is"
