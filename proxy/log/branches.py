@@ -27,13 +27,13 @@ AFTER_FAILURE = "after_failure"
 
 
 class Line(NamedTuple):
-    """What the index keeps of a thought or a turn. A line with no link has no `request`."""
+    """What the index keeps of a thought or a turn. What it lacks of a link is empty."""
 
     id: int
     turn: str
-    follows: str | None
-    request: str | None
-    reply: str | None
+    follows: str
+    request: str
+    reply: str
     #: It ends a turn that has no reply, or that the model refused.
     failed: bool
 
@@ -50,7 +50,7 @@ class _Turn:
 @dataclass(eq=False)
 class Branch:
     #: The first request of the chat that it is a part of, which all its forks share.
-    opening: str | None
+    opening: str
     fork_of: _Turn | None = None
     own: list[_Turn] = field(default_factory=list)
     #: The last of them that has a link, and the id of their last line.
@@ -93,7 +93,7 @@ class Branches:
         #: The turns that gave each reply. A turn that gave none is here under its request.
         self._ending_in: dict[str, list[_Turn]] = {}
         #: The latest turn that failed after each reply, or as a first turn.
-        self._failed_after: dict[str | None, _Turn] = {}
+        self._failed_after: dict[str, _Turn] = {}
         for line in lines:
             self._add(line)
         self.all.sort(key=lambda branch: branch.last_line, reverse=True)
@@ -158,9 +158,9 @@ class Branches:
         self.doubts[line.turn] = CHANGED if latest else MISSING
         return latest or Branch(line.request)
 
-    def _giver_of(self, reply: str | None) -> _Turn | None:
+    def _giver_of(self, reply: str) -> _Turn | None:
         """Of several turns with the same words, the latest that nothing has followed yet."""
-        latest_first = self._ending_in.get(reply or "", [])[::-1]
+        latest_first = self._ending_in.get(reply, [])[::-1]
         return max(latest_first, key=_is_tip, default=None)
 
 

@@ -22,7 +22,6 @@ _TERM = re.compile(r'["“]([^"“”]*)["”][,.;:!?)\]}]*|(\S+)')
 _PUNCTUATION = ",.;:!?()[]{}'\"“”‘’`"
 #: An escaped backslash, or the escapes of characters beyond ASCII and the control codes.
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-9])[0-9a-fA-F]{4})+")
-BRANCH = re.compile(r"([0-9a-f]{12}(?:-[0-9]+-[0-9a-f]{6})*)-([0-9]+)-[0-9a-f]{6}")
 #: The units of an age, such as `1h30m`.
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPAN = r"([0-9]+(?:\.[0-9]+)?) ?([smhdw]) ?"

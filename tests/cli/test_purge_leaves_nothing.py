@@ -1,0 +1,149 @@
+"""After `purge` exits with 0, no byte of the state directory holds what it took."""
+
+import asyncio
+import json
+import random
+import time
+from collections import deque
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from proxy.cli import main
+from proxy.core.turn.entry import ThoughtEntry
+from proxy.engine import aliases, purges
+from proxy.engine.purges import Purge
+from proxy.log.files import LIVE
+from proxy.log.write import LogFile
+from tests.log.billed import stats_of
+from tests.log.sample import append, encode, thought, turn
+from tests.support.chat import post, request
+from tests.support.proxies import until
+from tests.support.replies import reply, think
+
+
+async def purge(state_dir, *flags):
+    assert await asyncio.to_thread(main, ["purge", f"--state-dir={state_dir}", *flags]) == 0
+
+
+def all_bytes(state_dir):
+    return b"".join(path.read_bytes() for path in state_dir.iterdir())
+
+
+def ask(proxy, user, name):
+    body = request(f"I am <{user}>", metadata={"user_id": user})
+    return post(proxy.url, body, {"x-think-conversation": name})
+
+
+async def test_of_many_users_those_that_are_purged_leave_no_byte(start, upstream):
+    proxy, chance = await start(log_content=True, log_file_mb=0.2), random.Random(0)
+    users = [f"user {number}" for number in range(44)]
+    for number in range(264):
+        user = users[number % len(users)]
+        upstream.will(reply(think(f"<{user}> " * chance.randrange(1, 150))), reply("Noted."))
+        await ask(proxy, user, f"ticket {number}")
+    assert stats_of(proxy.state_dir)["total"]["turns"] == 264
+    gone = chance.sample(users, 22)
+    await purge(proxy.state_dir, *(f"--user={user}" for user in gone))
+    left = all_bytes(proxy.state_dir)
+    for user in users:
+        assert (f"<{user}>".encode() in left) == (user not in gone)
+        assert (aliases.of_user(user).encode() in left) == (user not in gone)
+    assert stats_of(proxy.state_dir)["total"]["turns"] == 132
+
+
+@pytest.mark.parametrize("lost", [1, 20], ids=["its newline", "more"])
+async def test_a_torn_last_line_goes(tmp_path, lost):
+    append(tmp_path, thought("<bob>", conversation="other"), encode(thought("<ann>"))[:-lost])
+    await purge(tmp_path, "--conversation", "trip")
+    assert b"<ann>" not in all_bytes(tmp_path) and b"<bob>" in all_bytes(tmp_path)
+
+
+@pytest.mark.parametrize("flag", ["--user=ann", "--conversation=ann's", "--older-than=0s"])
+async def test_a_running_turn_writes_nothing_back(start, upstream, flag):
+    """Two proxies on one directory stand for two workers."""
+    proxies, gate = [await start(log_content=True) for _ in range(2)], asyncio.Event()
+    state_dir, running = proxies[0].state_dir, []
+    for proxy, user in zip(proxies, ("bob", "ann"), strict=True):
+        upstream.will(reply(think(f"<{user}> early")), reply(think(f"<{user}> late"), gate=gate))
+        running.append(asyncio.create_task(ask(proxy, user, f"{user}'s")))
+        await until(lambda: not upstream.queue)
+    await until(lambda: len(proxy.thoughts()) == 2)
+    await purge(state_dir, flag)
+    upstream.model = lambda _: reply("Noted.")
+    gate.set()
+    assert [answer.status for answer in await asyncio.gather(*running)] == [200, 200]
+    assert b"<ann>" not in all_bytes(state_dir)
+    bobs = [] if "older" in flag else ["<bob> early", "<bob> late"]
+    assert proxy.thoughts() == bobs
+
+    upstream.will(reply(think("<ann> is back")))
+    await ask(proxy, "ann", "ann's")
+    assert proxy.thoughts() == [*bobs, "<ann> is back"]
+
+
+def test_a_line_that_was_waiting_for_the_disk_is_not_written(tmp_path):
+    log = LogFile(tmp_path, max_bytes=1e6, files=2, days=1)
+    now = datetime.now(UTC) - timedelta(seconds=1)
+    lines = deque(log.line_of(ThoughtEntry(1, now, "t", name, thought=name)) for name in "ab")
+    purges.announce(tmp_path, Purge.of(time.time(), ["a"], [], set()))
+    log.write(lines)
+    log.close()
+    assert not lines and json.loads((tmp_path / LIVE).read_bytes())["thought"] == "b"
+
+
+def test_a_purge_is_remembered_for_a_day(tmp_path, monkeypatch):
+    now = time.time()
+    for at in (now - 3600, now):
+        purges.announce(tmp_path, Purge.of(at, ["a"], [], set()))
+    for hours, left in [(0, 2), (23.5, 1), (25, 0)]:
+        monkeypatch.setattr(time, "time", lambda hours=hours: now + hours * 3600)
+        LogFile(tmp_path, max_bytes=1e6, files=2, days=1).prune()
+        assert len(purges.recent(tmp_path)) == left
+    assert not all_bytes(tmp_path)
+
+
+def outcome(name, reason, **fields):
+    own = {"event": "outcome", "success": False, "reason": reason, "source": "api"}
+    return {"v": 1, "ts": turn()["ts"], "id": name, "conversation": name} | own | fields
+
+
+async def test_a_reason_that_may_be_the_users_goes_and_its_verdict_stays(tmp_path, capsys):
+    ann, bob = map(aliases.of_user, ("ann", "bob"))
+    append(tmp_path, turn(conversation="bob's", user=bob), turn("t2", conversation="nobody's"))
+    append(
+        tmp_path,
+        outcome("expired", "<ann> was angry"),
+        outcome("short", "!"),
+        outcome("stamped", "<ann> again", user=ann),
+        outcome("bob's", "by its turn"),
+        outcome("bob's expired", "by its stamp", user=bob),
+        outcome("nobody's", "by a turn with no user"),
+    )
+    await purge(tmp_path, "--user=ann")
+    assert "the reason of 2 outcomes" in capsys.readouterr().out
+    lines = map(json.loads, (tmp_path / LIVE).read_bytes().splitlines())
+    assert {line["id"]: line["reason"] for line in lines if line.get("success") is False} == {
+        "expired": None,
+        "short": "",
+        "bob's": "by its turn",
+        "bob's expired": "by its stamp",
+        "nobody's": "by a turn with no user",
+    }
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+async def test_a_reason_goes_from_a_replica_that_had_none_of_the_turns(
+    start, upstream, tmp_path, order
+):
+    store = f"sqlite:///{tmp_path}/shared.sqlite"
+    replicas = [await start(state_dir=tmp_path / name, store=store) for name in "ab"]
+    for user in ("ann", "bob"):
+        upstream.will(reply(think("Hm.")), reply("Noted."))
+        await ask(replicas[0], user, f"ticket of {user}")
+        posted = {"conversation": f"ticket of {user}", "success": False, "reason": f"<{user}>"}
+        await post(replicas[1].url, posted, path="/think/outcomes")
+    for number in order:
+        await purge(replicas[number].state_dir, "--user=ann", f"--store={store}")
+    left = all_bytes(replicas[1].state_dir)
+    assert b"<ann>" not in left and b"<bob>" in left
