@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+RUNS := .venv/.runs
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: run demo test lint
 
-run: $(READY)
+run: $(RUNS)
 	$(BIN)/think-proxy serve $(ARGS)
 
-demo: $(READY)
+demo: $(RUNS)
 	$(BIN)/think-proxy demo $(ARGS)
 
 # Many tests wait for a timeout or a process, so four workers pay even on two cores.
@@ -20,10 +22,19 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# What the proxy itself needs. CEL comes only as wheels, and not for every Python.
+$(RUNS): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@$(INSTALL) --only-binary :all: cel-expr-python 2>/dev/null \
+		|| echo "CEL could not be installed for this Python. All else works, but no guard with an expression."
+	touch $@
+
+# And the tools that check it.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(INSTALL) --editable '.[dev]'
+	touch $@ $(RUNS)
 
 # Slower checks with needs of their own. Each file says what it runs.
 include $(wildcard make/*.mk)

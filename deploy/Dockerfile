@@ -4,8 +4,8 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY proxy proxy
 COPY policies policies
-# For AWS signing or traces, add: --build-arg EXTRAS='[aws,otel]'
-ARG EXTRAS=""
+# For AWS signing or traces, add: --build-arg EXTRAS='[guards,aws,otel]'
+ARG EXTRAS="[guards]"
 RUN python -m venv --without-pip /opt/think-proxy \
 	&& python -m pip --python /opt/think-proxy/bin/python install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 
@@ -14,6 +14,7 @@ RUN useradd --uid 10001 --user-group --no-log-init --home-dir /var/lib/think-pro
 	&& install -d -o 10001 -g 10001 -m 700 /var/lib/think-proxy
 COPY --from=build /opt/think-proxy /opt/think-proxy
 ENV PATH=/opt/think-proxy/bin:$PATH \
+	IN_THINK_PROXY_IMAGE=1 \
 	THINK_PROXY_HOST=0.0.0.0 \
 	THINK_PROXY_PORT=8787 \
 	THINK_PROXY_STATE_DIR=/var/lib/think-proxy/state

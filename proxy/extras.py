@@ -1,5 +1,6 @@
 """How to add a missing extra to this copy of the proxy, however it was installed."""
 
+import os
 import platform
 import shlex
 import sys
@@ -10,12 +11,14 @@ from pathlib import Path
 
 
 def hint(extra: str) -> str:
-    """A sentence that ends in the command which installs one of the extras in pyproject.toml."""
+    """A sentence on how to install one of the extras in pyproject.toml."""
     if extra == "guards" and not _cel_has_a_wheel():
         return (
             "Its CEL library has no build for this Python. Install think-proxy under Python 3.11 "
             "to 3.14, neither free-threaded nor on musl."
         )
+    if os.environ.get("IN_THINK_PROXY_IMAGE"):  # set in deploy/Dockerfile
+        return f"Build the image again, with {extra} among its EXTRAS."
     packages = []
     for line in requires("think-proxy") or ():
         package, _, marker = line.partition(";")
