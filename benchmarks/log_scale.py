@@ -6,6 +6,7 @@ run. It exits with 1 if a target is missed.
 
 import asyncio
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -225,8 +226,7 @@ async def viewer(state_dir: Path) -> bool:
     """Whether the targets are met."""
     tune()  # as `serve` does
     timer = Timer()
-    for index in state_dir.glob("index-*"):
-        index.unlink()
+    delete_indexes(state_dir)
     async with restarted(state_dir) as page:
         await timer.time("first page of data, with no index", page.first_page)
         await timer.time("overview, while the index is built", page.overview)
@@ -271,6 +271,29 @@ async def drawn(chromium: str, url: str, selector: str) -> list[float]:
     return times
 
 
+def indexing(state_dir: Path) -> None:
+    """The processor time of `stats` with no index, and after a purge."""
+
+    def processor_seconds(*args: str) -> float:
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        command(state_dir, *args)
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    delete_indexes(state_dir)
+    print(f"building the index from nothing: {processor_seconds('stats'):.1f} s of CPU")
+    thought = {"event": "thought", "v": 1, "ts": datetime.now(UTC), "id": "a", "conversation": "a"}
+    with (state_dir / LIVE).open("ab") as file:
+        file.write(orjson.dumps(thought) + b"\n")
+    command(state_dir, "stats")
+    print(f"purge: {processor_seconds('purge', '--conversation', 'a'):.1f} s of CPU")
+    print(f"stats after it: {processor_seconds('stats'):.1f} s of CPU")
+
+
+def delete_indexes(state_dir: Path) -> None:
+    for index in state_dir.glob("index-*"):
+        index.unlink()
+
+
 def measure(state_dir: Path) -> bool:
     """Whether the targets are met."""
     if not log_files(state_dir):
@@ -278,6 +301,7 @@ def measure(state_dir: Path) -> bool:
         grow(state_dir, range(LINES // 2))
     sizes = [file.stat().st_size for file in log_files(state_dir)]
     print(f"log: {sum(sizes) >> 20} MB in {len(sizes)} files; load {os.getloadavg()[0]:.1f}")
+    indexing(state_dir)
     viewer_is_quick = asyncio.run(viewer(state_dir))
     print(f"index: {sum(file.stat().st_size for file in state_dir.glob('index-*')) >> 20} MB")
     whole = stats(state_dir, LINES // 2)

@@ -53,8 +53,7 @@ def main(args: Namespace) -> int:
         store_error = _with_store(config, lambda store: store.visit(selection.survey_record))
         _check_one_owner(selection)
 
-    if not args.dry_run and config.state_dir.is_dir():
-        purges.announce(config.state_dir, selection.of_running_turns())
+    announce_error = None if args.dry_run else _announce(config, selection)
     did = "Would delete" if args.dry_run else "Deleted"
     taken = (visit if args.dry_run else erase)(config.state_dir, selection.takes_line)
     print(f"{did} {count(taken[Take.LINE], 'line')} from the log.", flush=True)
@@ -70,6 +69,9 @@ def main(args: Namespace) -> int:
         raise UserError(f"the store was not {undone}: {store_error}. Run purge again.")
     print(f"{did} {count(selection.records_taken, 'record')} from the store.")
     _say_what_is_left(selection)
+    if announce_error:
+        problem = f"turns that are running were not told: {announce_error.strerror}"
+        raise UserError(f"{problem}. Run purge again.")
     return 0
 
 
@@ -92,6 +94,16 @@ def _check_one_owner(selection: Selection) -> None:
                 f"nothing was deleted, because several owners have {what}. Add one or more of "
                 f"{some_of(flags)}. --owner also takes the header's own value."
             )
+
+
+def _announce(config: Config, selection: Selection) -> OSError | None:
+    """A failure stops nothing, since a purge may be what makes room on a full disk."""
+    try:
+        if config.state_dir.is_dir():
+            purges.announce(config.state_dir, selection.of_running_turns())
+    except OSError as error:
+        return error
+    return None
 
 
 def _say_what_is_left(selection: Selection) -> None:

@@ -37,5 +37,6 @@ def last_purge(state_dir: Path) -> str:
 def stamp_purge(state_dir: Path) -> None:
     """The time is set by hand, since the file system's own clock ticks in milliseconds."""
     stamp, now = state_dir / PURGE_STAMP, time.time_ns()
+    stamp.unlink(missing_ok=True)  # Another account may have made it.
     stamp.touch(0o600)
     os.utime(stamp, ns=(now, now))

@@ -1,6 +1,7 @@
 """After `purge` exits with 0, no byte of the state directory holds what it took."""
 
 import asyncio
+import errno
 import json
 import random
 import time
@@ -90,6 +91,16 @@ def test_a_line_that_was_waiting_for_the_disk_is_not_written(tmp_path):
     log.write(lines)
     log.close()
     assert not lines and json.loads((tmp_path / LIVE).read_bytes())["thought"] == "b"
+
+
+def test_on_a_full_disk_it_deletes_and_asks_to_be_run_again(tmp_path, monkeypatch, capsys):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(purges, "announce", fail)
+    append(tmp_path, thought("<ann>"))
+    assert main(["purge", f"--state-dir={tmp_path}", "--conversation=trip"]) == 2
+    assert b"<ann>" not in all_bytes(tmp_path) and "Run purge again" in capsys.readouterr().err
 
 
 def test_a_purge_is_remembered_for_a_day(tmp_path, monkeypatch):
