@@ -25,6 +25,9 @@ CHANGED = "changed"
 #: The turn above it failed, and it follows what that one followed.
 AFTER_FAILURE = "after_failure"
 
+#: A health check may get the same reply under one name for ever, so only the latest are looked at.
+_MOST_ALIKE = 50
+
 
 class Line(NamedTuple):
     """What the index keeps of a thought or a turn. What it lacks of a link is empty."""
@@ -160,7 +163,7 @@ class Branches:
 
     def _giver_of(self, reply: str) -> _Turn | None:
         """Of several turns with the same words, the latest that nothing has followed yet."""
-        latest_first = self._ending_in.get(reply, [])[::-1]
+        latest_first = reversed(self._ending_in.get(reply, [])[-_MOST_ALIKE:])
         return max(latest_first, key=_is_tip, default=None)
 
 
