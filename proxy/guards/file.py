@@ -30,6 +30,7 @@ class _File(Struct):
     let: _Let = {}
     mode: _Mode = "enforce"
     give_up: str = ""
+    failed: str = ""
     ask_seconds: _Seconds = 30
 
 
@@ -67,7 +68,7 @@ def parse(source: str, where: str = "guards") -> Guards:
     start, title = 0, ""  # of the part that is being read
     try:
         file = convert(table, _File)
-        guards = Guards((), _let(file.let), file.give_up or GIVE_UP, file.ask_seconds)
+        guards = _settings(file)
         for number, row in enumerate(file.guard):
             start = starts[number] if number < len(starts) else 0
             name = next((value for key, value in row.items() if key.lower() == "name"), "")
@@ -105,6 +106,14 @@ class GuardFiles:
         return guards
 
 
+def _settings(file: _File) -> Guards:
+    """The file without its guards."""
+    if file.failed:
+        _check("failed", file.failed, (), on="failed")
+    let = _let(file.let)
+    return Guards((), let, file.give_up or GIVE_UP, file.ask_seconds, file.failed)
+
+
 def _guard(table: dict[str, Any], file: _File, so_far: Guards) -> Guard:
     for key in folded(table):
         if key in _SETTINGS and key not in _Row.__struct_fields__:
@@ -126,7 +135,7 @@ def _guard(table: dict[str, Any], file: _File, so_far: Guards) -> Guard:
     if row.model and not row.ask:
         raise Mistake("model", "only a guard with ask has a model. Remove it.")
     if row.require:
-        _check("require", row.require, so_far.let, must_be_bool=True)
+        _check("require", row.require, so_far.let, on="call")
     enforced = (row.mode or file.mode) == "enforce"
     return Guard(name, row.tools, row.say, row.require, row.ask, row.model, enforced)
 
@@ -135,16 +144,16 @@ def _let(table: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     let: tuple[tuple[str, str], ...] = ()
     for name, value in table.items():
         if name in _SETTINGS:
-            raise Mistake(name, "move it to the top of the file, above [let].")
+            raise Mistake(name, "move it to the top of the file, above [let], or rename it.")
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise Mistake(name, "a name in [let] has only letters, digits and _.")
         [source] = checked({name: value}, {name.lower(): str}).values()
-        _check(name, source, let, must_be_bool=False)
+        _check(name, source, let, on="let")
         let += ((name, source),)
     return let
 
 
-def _check(key: str, source: str, let: tuple[tuple[str, str], ...], must_be_bool: bool) -> None:
+def _check(key: str, source: str, let: tuple[tuple[str, str], ...], on: str) -> None:
     try:
         from proxy.guards import expressions
     except ImportError:
@@ -152,7 +161,7 @@ def _check(key: str, source: str, let: tuple[tuple[str, str], ...], must_be_bool
     if key in expressions.VARIABLES:
         raise Mistake(key, "every expression has this name already. Choose another.")
     try:
-        expressions.check(source, let, must_be_bool)
+        expressions.check(source, let, must_be_bool=on != "let", on=on)
     except expressions.BadExpression as error:
         raise Mistake(key, str(error)) from None
 

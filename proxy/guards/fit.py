@@ -3,55 +3,62 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from proxy.core.policy.guards import Guards
+from proxy.core.policy.guards import Guard, Guards
+from proxy.core.policy.tools import Tools
 from proxy.core.wire import notes
 from proxy.core.wire.codec import Json
 
 #: The API's own tools have fixed names, and a `type` that an app's tool of that name lacks.
-RUN_UPSTREAM = ("web_search", "web_fetch", "code_execution", "tool_search_tool", "advisor")
+_RUN_UPSTREAM = ("web_search", "web_fetch", "code_execution", "tool_search_tool", "advisor")
 
 
-def declared(tools: list[Json]) -> frozenset[str]:
+def declared(definitions: list[Json]) -> frozenset[str]:
     """The names of these tools and toolsets."""
-    return frozenset(_names(tools) + _toolsets(tools))
+    tools = Tools(definitions)
+    return frozenset([*tools.arguments, *tools.toolsets])
 
 
-def problems(guards: Guards, tools: list[Json]) -> Iterator[str]:
+def problems(guards: Guards, definitions: list[Json]) -> Iterator[str]:
     """A note for each tool or argument that the guards name in vain."""
+    tools = Tools(definitions)
+    upstream = [each for each in definitions if str(each.get("type")).startswith(_RUN_UPSTREAM)]
     for guard in guards.each:
         for glob in guard.tools:
             if not _matches_any(glob.lower(), tools):
                 note = notes.GLOB_UNMATCHED.format(f"{glob!r} in guard {guard.name}")
                 yield note + _advice(glob, tools)
-        for tool in tools:
-            kind = str(tool.get("type"))
-            if kind.startswith(RUN_UPSTREAM) and guard.covers(tool.get("name")):
-                reason = f"guard {guard.name} matches {tool.get('name')}, which runs upstream"
-                yield notes.NOT_GUARDED.format(reason)
+        for name in filter(guard.covers, [each.get("name") for each in upstream]):
+            reason = f"guard {guard.name} matches {name}, which runs upstream"
+            yield notes.NOT_GUARDED.format(reason)
+        for mistake in _mistakes(guard, guards, tools):
+            yield notes.GUARD_MISTAKE.format(f"guard {guard.name}: {mistake}")
 
 
-def _matches_any(glob: str, tools: list[Json]) -> bool:
-    if any(glob.startswith(f"{toolset}.") for toolset in _toolsets(tools)):
-        return True  # a request does not list a toolset's members
-    return any(fnmatchcase(name.lower(), glob) for name in declared(tools))
+def _mistakes(guard: Guard, guards: Guards, tools: Tools) -> Iterator[str]:
+    for source in filter(None, (guard.when, guard.require)):
+        from proxy.guards import expressions  # it needs the extra
+
+        # A toolset's members have arguments that the request does not list.
+        covers_toolset = any(_names_toolset(glob.lower(), tools) for glob in guard.tools)
+        covered = [] if covers_toolset else list(filter(guard.covers, tools.arguments))
+        yield from expressions.mistakes(source, guards.let, tools, covered)
 
 
-def _advice(glob: str, tools: list[Json]) -> str:
-    for name in _names(tools):
+def _matches_any(glob: str, tools: Tools) -> bool:
+    names_tool = any(fnmatchcase(name.lower(), glob) for name in tools.arguments)
+    return names_tool or _names_toolset(glob, tools)
+
+
+def _names_toolset(glob: str, tools: Tools) -> bool:
+    return any(fnmatchcase(name, glob.partition(".")[0]) for name in tools.toolsets - {"mcp"})
+
+
+def _advice(glob: str, tools: Tools) -> str:
+    for name in tools.arguments:
         if fnmatchcase(name.lower(), f"*__{glob.lower()}"):  # as in mcp__shop__refund
             return f". Did you mean {name}?"
-    if toolsets := _toolsets(tools):
-        return f". Name a toolset's member as in {toolsets[0]}.{glob}"
-    if any(tool.get("type") == "mcp_toolset" for tool in tools):
+    if "mcp" in tools.toolsets:
         return ". The tools of a server in mcp_servers can't be guarded"
+    if tools.toolsets:
+        return f". Name a toolset's member as in {min(tools.toolsets)}.{glob}"
     return ""
-
-
-def _names(tools: list[Json]) -> list[str]:
-    return [tool["name"] for tool in tools if isinstance(tool.get("name"), str)]
-
-
-def _toolsets(tools: list[Json]) -> list[str]:
-    """Those that the app runs. One has no name, and a type such as `browser_toolset_20260801`."""
-    types = [str(tool.get("type")) for tool in tools]
-    return [kind.partition("_toolset_2")[0] for kind in types if "_toolset_2" in kind]

@@ -6,7 +6,7 @@ from typing import Any
 
 from proxy.core.wire.blocks import THINK, as_blocks, is_failure
 from proxy.core.wire.codec import Json, dumps
-from proxy.guards.facts import Call, Conversation, text_of
+from proxy.guards.facts import Call, Conversation, text_of, users_words
 
 #: Room for a model that thinks before it answers.
 _MAX_TOKENS = 4096
@@ -81,11 +81,16 @@ def _lines(conversation: Conversation) -> Iterator[Json]:
     for speaker, blocks in conversation.messages:
         for block in blocks:
             kind = block["type"]
-            if kind == "text":
+            if kind == "text" and speaker == "user":
+                # What the app has added, such as a file of instructions, is not the user's word.
+                words = users_words([block])
+                yield {"from": "user" if words else "app", "text": words or block["text"]}
+            elif kind == "text":
                 yield {"from": speaker, "text": block["text"]}
             elif kind.endswith("tool_use"):
                 number += 1
-                call = Call(str(block.get("name")), block.get("input"))
+                toolset = str(block.get("toolset_name") or "")
+                call = Call(str(block.get("name")), block.get("input"), toolset=toolset)
                 calls[str(block.get("id"))] = {"tool": call.name, "call": number}
                 if call.name != THINK:
                     yield _call_line(call) | {"call": number}
@@ -118,7 +123,7 @@ def _shown(content: Any) -> str:
 
 
 def _call_line(call: Call) -> Json:
-    return {"from": "assistant", "calls": call.name, "input": call.input}
+    return {"from": "assistant", "calls": call.names[-1], "input": call.input}
 
 
 def _quoted(line: Json) -> str:

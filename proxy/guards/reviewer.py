@@ -1,10 +1,11 @@
-"""Put a reply's calls to the guards that cover them. The proxy and `backtest` both use this."""
+"""Put a round's calls to the guards that cover them. The proxy and `backtest` both use this."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import lru_cache, partial
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.core.history.keys import whole_call
 from proxy.core.policy.guards import UNKNOWN_TOOL, Guard, Guards
@@ -13,8 +14,10 @@ from proxy.core.turn.review import Review, Verdict
 from proxy.core.wire.blocks import THINK
 from proxy.core.wire.codec import Json, WrongShape
 from proxy.guards import judge
-from proxy.guards.facts import Call, Conversation
-from proxy.threads import compute
+from proxy.guards.facts import Call, Conversation, Undecided
+
+if TYPE_CHECKING:
+    from proxy.guards.expressions import Facts, Scope
 
 #: Sends the judge a request with these fields, and returns its reply. It fills in what it learns of
 #: the `JudgeCall`, whose model is empty for the agent's own. Raises `judge.NoVerdict`.
@@ -28,6 +31,13 @@ class _Finding(NamedTuple):
     undecided: bool = False
 
 
+class _Task(NamedTuple):
+    """One guard, and the position of the call that it is to judge."""
+
+    guard: Guard
+    at: int
+
+
 _NO_INPUT = _Finding(False, "the call's input is not a whole JSON object", undecided=True)
 _NO_HISTORY = _Finding(False, "the conversation has a shape that can't be read", undecided=True)
 _UNREADABLE = (WrongShape, ValueError, RecursionError)
@@ -37,7 +47,6 @@ class GuardReviewer:
     """For one turn. Without `ask_model`, no `ask` is judged. `now` stops the clock.
 
     With `keeps_details` off, a verdict for the log has none of the words of a judge or an error.
-    `size` is the conversation's, in bytes.
     """
 
     def __init__(
@@ -48,83 +57,79 @@ class GuardReviewer:
         *,
         now: datetime | None = None,
         keeps_details: bool = True,
-        size: int = 0,
     ) -> None:
         self._guards = guards
         self._conversation = conversation
         self._ask_model = ask_model
         self._now = now
         self._keeps_details = keeps_details
-        self._size = size
-        self.so_far: list[Verdict] = []
+        self._facts: Facts | None = None
         #: A call keeps its verdict for the turn, so that the agent can't try its luck again.
         self._answers: dict[bytes, _Finding] = {}
+        #: The verdicts of the running review, for the log of a turn that is cut off.
+        self.so_far: list[Verdict] = []
 
     async def review(self, review: Review | list[Json], is_held: bool = False) -> list[Verdict]:
+        """Each guard's verdict on all that it covers. Judges are asked only if the rest pass."""
         if isinstance(review, list):
             review = Review(review, is_held)
-        made = [Call(call["name"], call["input"]) for call in review.calls]
-        covering = [
-            self._guards.covering(call["name"], call.get("toolset_name")) for call in review.calls
-        ]
         self.so_far = []
-        verdicts = await compute(self._size, self._require, made, covering)
+        tasks = [
+            _Task(guard, at)
+            for at, call in enumerate(review.calls)
+            for guard in self._guards.covering(call["name"], call.get("toolset_name"))
+        ]
+        # Even a small call can keep an expression busy for long enough to hold up other turns.
+        verdicts, waiting = await asyncio.to_thread(self._work_out, review, tasks)
         self.so_far += verdicts
         outcomes = {verdict.check.outcome for verdict in verdicts}
         if review.is_held or "stopped" in outcomes or not self._ask_model:
             return verdicts
-        asking = [
-            self._ask(guard, made, at)
-            for at, guards in enumerate(covering)
-            for guard in guards
-            # Once a watching `require` has failed, skip the watching judges, as `enforce` would.
-            if guard.ask and (guard.enforced or "would_stop" not in outcomes)
-        ]
-        if asking:
-            verdicts += await asyncio.gather(*asking)
-        return verdicts
+        # Once a watching guard has failed, skip the watching judges, as `enforce` would.
+        due = [task for task in waiting if task.guard.enforced or "would_stop" not in outcomes]
+        return verdicts + await asyncio.gather(*(self._ask(review, task) for task in due))
 
-    def _require(self, calls: list[Call], covering: list[list[Guard]]) -> list[Verdict]:
-        verdicts = []
-        for at, call in enumerate(calls):
-            if covering[at] and covering[at][0].name == UNKNOWN_TOOL:
-                verdicts.append(self._verdict(covering[at][0], call, at, _Finding(False)))
-            elif guards := [guard for guard in covering[at] if guard.require]:
-                findings = self._evaluate(guards, call, _before(calls, at))
-                for guard, finding in zip(guards, findings, strict=True):
-                    verdicts.append(self._verdict(guard, call, at, finding))
-        return verdicts
+    def scope(self, review: Review, at: int) -> "Scope":
+        """What expressions see of the call at this position."""
+        if self._facts is None:
+            from proxy.guards.expressions import Facts  # it needs the extra
 
-    def _evaluate(self, guards: list[Guard], call: Call, before: list[Call]) -> list[_Finding]:
-        from proxy.guards.expressions import Scope, Undecided  # it needs the extra
-
-        if call.input is None:
-            return [_NO_INPUT] * len(guards)
+            self._facts = Facts(self._conversation, self._guards.let, self._guards.failed)
         now = self._now or datetime.now(UTC)
-        scope = Scope(call, before, self._conversation, self._guards.let, now)
-        findings = []
-        for guard in guards:
-            try:
-                findings.append(_Finding(scope.holds(guard.require)))
-            except Undecided as missing:
-                findings.append(_Finding(False, str(missing), undecided=True))
-            except _UNREADABLE:
-                findings.append(_NO_HISTORY)
-        return findings
+        return self._facts.of_call(_call(review.calls[at]), _before(review, at), now)
 
-    async def _ask(self, guard: Guard, calls: list[Call], at: int) -> Verdict:
-        call, asked = calls[at], None
+    def _work_out(self, review: Review, tasks: list[_Task]) -> tuple[list[Verdict], list[_Task]]:
+        """The verdicts that need nobody's answer, and the tasks that are left."""
+        verdicts, waiting = [], []
+        scope_of = lru_cache(maxsize=1)(partial(self.scope, review))  # a call's guards share it
+        for task in tasks:
+            guard, at = task
+            if guard.name == UNKNOWN_TOOL:
+                finding = _Finding(False)
+            elif review.calls[at]["input"] is None:
+                finding = _NO_INPUT
+            elif guard.require:
+                finding = _evaluate(scope_of(at), guard.require)
+            else:
+                waiting.append(task)
+                continue
+            verdicts.append(self._verdict(review, task, finding))
+        return verdicts, waiting
+
+    async def _ask(self, review: Review, task: _Task) -> Verdict:
+        guard, at = task
+        call, before, asked = _call(review.calls[at]), _before(review, at), None
         # To do a thing twice is another step than to do it once.
-        which = f"{guard.name} {calls[:at].count(call)}"
-        key = whole_call({"id": which, "name": call.name, "input": call.input})
-        finding = _NO_INPUT if call.input is None else self._answers.get(key)
+        which = f"{guard.name} {before.count(call)}"
+        key = whole_call({"id": which, "name": call.names[-1], "input": call.input})
+        finding = self._answers.get(key)
         if finding is None:
             asked, began = JudgeCall(guard.model), monotonic()
-            finding = await self._answer(guard, call, _before(calls, at), asked)
+            finding = await self._answer(guard, call, before, asked)
             asked.ms = round((monotonic() - began) * 1000, 2)
             if not finding.undecided:
                 self._answers[key] = finding
-        verdict = self._verdict(guard, call, at, finding)
+        verdict = self._verdict(review, task, finding)
         verdict.check.judge = asked
         self.so_far.append(verdict)
         return verdict
@@ -135,7 +140,7 @@ class GuardReviewer:
         assert self._ask_model
         seconds, history = self._guards.ask_seconds, self._conversation
         try:
-            fields = await compute(self._size, judge.question, guard.ask, call, before, history)
+            fields = await asyncio.to_thread(judge.question, guard.ask, call, before, history)
         except _UNREADABLE:
             return _NO_HISTORY
         try:
@@ -149,8 +154,9 @@ class GuardReviewer:
             problem = "the judge's reply is not a message"
         return _Finding(False, problem, undecided=True)
 
-    def _verdict(self, guard: Guard, call: Call, at: int, finding: _Finding) -> Verdict:
-        check = GuardCheck(guard.name, call.name, undecided=finding.undecided)
+    def _verdict(self, review: Review, task: _Task, finding: _Finding) -> Verdict:
+        guard, at = task
+        check = GuardCheck(guard.name, review.calls[at]["name"], undecided=finding.undecided)
         check.why = finding.detail if finding.detail and self._keeps_details else None
         if finding.passes:
             return Verdict(at, check)
@@ -164,5 +170,19 @@ class GuardReviewer:
         return Verdict(at, check, say)
 
 
-def _before(calls: list[Call], at: int) -> list[Call]:
-    return [call for call in calls[:at] if call.name != THINK]
+def _evaluate(scope: "Scope", source: str) -> _Finding:
+    try:
+        return _Finding(scope.holds(source))
+    except Undecided as missing:
+        return _Finding(False, str(missing), undecided=True)
+    except _UNREADABLE:
+        return _NO_HISTORY
+
+
+def _call(given: Json) -> Call:
+    toolset = str(given.get("toolset_name") or "")
+    return Call(given["name"], given["input"], str(given.get("id", "")), toolset)
+
+
+def _before(review: Review, at: int) -> list[Call]:
+    return [_call(call) for call in review.calls[:at] if call["name"] != THINK]

@@ -6,12 +6,11 @@ from dataclasses import replace
 from time import monotonic
 
 from proxy.core.policy.guards import Guards
-from proxy.core.policy.prompt import Policy, tool_names
+from proxy.core.policy.prompt import Policy, tool_definitions, tool_names
 from proxy.core.policy.routes import Route
 from proxy.core.turn.entry import JudgeCall
 from proxy.core.wire import notes
-from proxy.core.wire.blocks import as_blocks
-from proxy.core.wire.codec import Json, dumps, plain
+from proxy.core.wire.codec import Json, dumps
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.request import Request
 from proxy.guards import fit
@@ -104,11 +103,11 @@ def _fit(
     try:
         names = tool_names(request)
         # Names are quick to read, but they don't tell one toolset from another.
-        types = [tool.get("type") for tool in _tools_of(request)] if None in names else []
+        types = [tool.get("type") for tool in tool_definitions(request)] if None in names else []
         key = (dumps([names, types]), policy, guards)
         if key in _fitted:
             return _fitted[key]
-        tools = _tools_of(request)
+        tools = tool_definitions(request)
     except (ValueError, RecursionError):
         return guards, []  # planning will say what is wrong with it
     problems = []
@@ -127,28 +126,12 @@ def _fit(
     return guards, problems
 
 
-def _tools_of(request: Request) -> list[Json]:
-    return [*(plain(request.fields.get("tools")) or ()), *_added_tools(request)]
-
-
-def _added_tools(request: Request) -> list[Json]:
-    """Those that system messages define in the course of the conversation."""
-    if "system" not in request.roles:
-        return []
-    tools = []
-    for message, speaker in zip(request.messages, request.roles, strict=True):
-        for block in as_blocks(message.get("content")) if speaker == "system" else ():
-            added = block.get("tool") if block["type"] == "tool_addition" else None
-            if type(added) is dict and type(added.get("definition")) is dict:
-                tools.append(added["definition"])
-    return tools
-
-
 def reviewer_for(
     guards: Guards, request: Request, outgoing: Outgoing, exchange: Exchange, services: Services
 ) -> GuardReviewer:
     """Call this before the request is planned, which adds to it and then lets go of it."""
-    conversation = Conversation(request.messages, request.fields.get("system"), request.user_id)
+    system, tools = request.fields.get("system"), request.fields.get("tools")
+    conversation = Conversation(request.messages, system, request.user_id, tools)
     judge = Judge(request, outgoing, exchange, services)
 
     async def ask_model(fields: Json, asked: JudgeCall) -> Json:
