@@ -195,8 +195,10 @@ async def test_the_report_is_the_commands_and_leads_to_its_conversations(page, t
         await page.go_back()
 
     await page.goto("#view=overview")
-    await page.get_by_role("link", name="40%").click()
-    await expect(page.locator("#count")).to_have_text("32 conversations")
+    for place in (page.locator("#cards"), page.get_by_label("By policy version")):
+        await place.get_by_role("link", name="40%").click()
+        await expect(page.locator("#count")).to_have_text("32 conversations")
+        await page.go_back()
 
 
 async def test_on_a_phone_long_texts_fit_and_an_outcome_leaves_the_reader_in_place(page, tmp_path):
