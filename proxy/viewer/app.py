@@ -62,7 +62,6 @@ class ProxyInfo:
     url: str | None = None
     #: Gives the settings in force, which follow the config file as it changes.
     config: Callable[[], Config] = Config
-    warn: Callable[[str], None] = lambda _: None
     started: float = field(default_factory=time.time)
 
 
@@ -74,7 +73,7 @@ async def running(
     token: str = "",
     proxy: ProxyInfo | None = None,
 ) -> AsyncIterator[None]:
-    """Serve the viewer and the metrics, and keep the index of the log up to date.
+    """Serve the viewer and the metrics.
 
     `token` is the configured one. Without it, the viewer makes its own.
     """
@@ -89,7 +88,7 @@ async def running(
 
     app = web.Application(middlewares=[guard])
     app.router.add_get("/metrics", scrape)
-    async with reader_process(state_dir, proxy.config, proxy.warn) as ask:
+    async with reader_process(state_dir, proxy.config) as ask:
         add_routes(app, state_dir, ask, proxy)
         runner = AppRunner(app, shutdown_timeout=0.2)
         await runner.setup()
@@ -108,7 +107,7 @@ def _guard(viewer_token: str, metrics_tokens: list[str]) -> Middleware:
         if request.path != "/metrics":
             is_page = request.match_info.route.name in ("page", "static")
             if not is_page and not _has_token(request, [viewer_token]):
-                raise web.HTTPUnauthorized(text="Give the viewer's token.\n")
+                raise web.HTTPUnauthorized(text="The viewer's token is missing or wrong.\n")
         elif any(metrics_tokens):
             if not _has_token(request, metrics_tokens):
                 challenge = {"WWW-Authenticate": 'Basic realm="think-proxy"'}

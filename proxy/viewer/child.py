@@ -1,4 +1,4 @@
-"""The child process that reads the log, keeps its index up to date and answers the viewer.
+"""The child process that reads the log, indexes it and answers the viewer.
 
 A thread would share the interpreter's lock with the proxy, and so hold up its streams. The child
 starts with the first question, and ends when its parent does, however that happens.
@@ -25,9 +25,7 @@ Ask = Callable[[str, dict[str, str]], Awaitable[Answer]]
 
 
 @asynccontextmanager
-async def reader_process(
-    state_dir: Path, config: "Callable[[], Config]", warn: Callable[[str], None]
-) -> AsyncIterator[Ask]:
+async def reader_process(state_dir: Path, config: "Callable[[], Config]") -> AsyncIterator[Ask]:
     """`config` gives the settings in force, whose prices may change."""
     child = _Child(state_dir)
     # One thread waits for the child, so questions take turns however many tabs ask.

@@ -213,7 +213,7 @@ async def test_new_lines_leave_an_unfolded_thought_open_still_and_in_focus(page,
     top = (await line.bounding_box())["y"]
     for lines, label in (
         ([thought("Second", round=2)], "Second"),
-        ([said("t1", user("A question. " * 60), agent("Done."))], "Done."),
+        ([said("t1", user("A question. " * 60), agent("Done.", 3))], "Done."),
         ([said("t2", user("More"))], "More"),
     ):
         append(tmp_path, *lines)
