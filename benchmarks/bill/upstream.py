@@ -21,7 +21,9 @@ PRICES = {
 #: The mean length of Claude 3.7's own thoughts in recorded τ-bench airline trials is 648.
 THOUGHT_CHARACTERS = 650
 _THOUGHT = ("Check this result against each rule. " * THOUGHT_CHARACTERS)[:THOUGHT_CHARACTERS]
-_VERDICT = [{"type": "text", "text": "YES. The customer was given these details, and agreed."}]
+_VERDICT = [
+    {"type": "text", "text": "The customer was given these details, and agreed.\nVERDICT: YES"}
+]
 
 
 class Upstream:

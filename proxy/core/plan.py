@@ -1,38 +1,29 @@
 """From a request and its options to the plan that a turn starts from. Begin at `make_plan`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.core.history import by_text, links, names, threads
-from proxy.core.history.keys import Arm, Chain, History
-from proxy.core.history.lookup import Asking, FormerOwner, Found, Lookup, find_thread
-from proxy.core.history.records import Step, ThreadRecord
+from proxy.core.history import links, threads, visits
+from proxy.core.history.digests import Given, digest
+from proxy.core.history.keys import Chain, History, Scope
+from proxy.core.history.lookup import Found, Lookup
+from proxy.core.history.records import Asking, ReadFailed, ReplyRecord, Step, ThreadRecord
 from proxy.core.history.restore import Unfinished, reminders_before, restore
+from proxy.core.history.visits import Arrival
 from proxy.core.policy import cache, context_editing
 from proxy.core.policy.guards import Guards
-from proxy.core.policy.models import Model
+from proxy.core.policy.models import Model, version_of
 from proxy.core.policy.prompt import BARE, Injection, Policy, inject, lookalikes, tool_names
 from proxy.core.policy.routes import Route
 from proxy.core.wire import notes
-from proxy.core.wire.blocks import (
-    THINK,
-    THINKING,
-    as_blocks,
-    call_names,
-    is_failure,
-    live_calls,
-    texts_in,
-    without_thinking,
-)
+from proxy.core.wire.blocks import THINKING, as_blocks, call_names, is_failure, without_thinking
 from proxy.core.wire.codec import Json, WrongShape, dumps, pack, skim, split_piece
 from proxy.core.wire.request import Request
 
 _MESSAGES_IN_A_PIECE = 32
-#: Given claims on forks, returns the claim that holds for each: the first that was made.
-ClaimForks = Callable[[Mapping[bytes, bytes]], Mapping[bytes, bytes]]
 
 
 @dataclass(slots=True)
@@ -48,23 +39,18 @@ class Options:
     owner: bytes
     #: The caller's name for the conversation, if it gave one.
     label: str | None = None
-    former_owner: FormerOwner | None = None
     guards: Guards | None = None
+    #: The owner, were a token that expires its own owner too. Empty if that is the same.
+    credential: bytes = b""
+    arrival: Arrival = field(default_factory=Arrival)
+    #: It is compared with other arms, so even with thinking off it is cached as they are.
+    is_arm: bool = False
+    #: What cache markers have saved on this caller's requests.
+    account: cache.Account = field(default_factory=cache.Account)
 
     @property
     def mode(self) -> str:
         return self.model.mode if self.think == "on" else self.think
-
-    @property
-    def stores_plain_replies(self) -> bool:
-        """Whether a reply with nothing hidden is worth a write, to tell it from one like it.
-
-        It is if the request names its conversation, or picks a policy or mode of its own, or if
-        the reply could be taken for one that a former owner stored.
-        """
-        route = self.route
-        has_own_arm = (self.think, self.policy.name) != (route.think, route.policy)
-        return bool(self.label or has_own_arm or self.former_owner)
 
 
 class ToolResult(NamedTuple):
@@ -80,10 +66,8 @@ class Plan:
     options: Options
     injection: Injection
     conversation: str
-    #: What the reply's key will rest on.
-    chain: Chain
-    #: For the link in the log. None if the turn's place in its conversation is not known.
-    start: links.Start | None = None
+    #: What the reply's keys and the log's link rest on.
+    start: links.Start
     #: Every field but `messages`.
     fields: Json = field(default_factory=dict)
     #: The messages before the unfinished reply, as `pieces`.
@@ -97,12 +81,14 @@ class Plan:
     thread: str | None = None
     #: `thinking` as the caller gave it.
     asked_thinking: Any = None
-    #: A `by_text.sketch` of what the coming reply answers.
-    question: str = ""
+    #: The names of the caller's tools. One without a name counts as None.
+    tools: list[object] = field(default_factory=list)
     #: The results that this request brings, of the last reply's calls.
     tool_results: list[ToolResult] = field(default_factory=list)
-    #: `off`; or with the setting on, `added`, `own` (the caller has markers) or `one_shot`.
+    #: `off`, `unpaid` if markers have not paid for this caller, or as `cache.decide` says.
     cache: str = "off"
+    #: The markers are a bet on the next turn, which must have them too if it is to be won.
+    bets_on_cache: bool = False
     #: How many hidden rounds were put back.
     restored: int = 0
     #: The restored blocks that the caller has not seen, and that no error may give away.
@@ -112,20 +98,15 @@ class Plan:
     holds_text: bool = False
     #: The guards that judge this turn's calls.
     guards: Guards | None = None
-    #: The request brings the result of the app's own think tool.
-    follows_thought: bool = False
     #: Nothing was added or restored, so the first round sends the caller's own bytes.
     is_unchanged: bool = False
+    #: The proxy has changed this request or an earlier one, which may break a signature.
+    has_interfered: bool = True
     notes: list[str] = field(default_factory=list)
 
     @property
     def enforces(self) -> bool:
         return self.guards is not None and self.guards.enforced
-
-    @property
-    def remembers(self) -> bool:
-        """Whether replies are stored. With thinking off, that is for the sake of stopped rounds."""
-        return self.injection.mode != "off" or self.guards is not None
 
     @property
     def has_prefill(self) -> bool:
@@ -134,7 +115,7 @@ class Plan:
 
     def drop_thinking(self) -> bool:
         """Leave out every thinking block. Returns whether there was any."""
-        if self.is_unchanged or self._wants_mismatch_error():
+        if not self.has_interfered or self._wants_mismatch_error():
             return False
         unfinished = self.unfinished
         history = split_piece(b",".join(self.history))
@@ -146,6 +127,7 @@ class Plan:
         unfinished.messages = kept_unfinished
         unfinished.steps = [_without_thinking(step) for step in unfinished.steps]
         self.drops_earlier_thinking = True
+        self.is_unchanged = False
         return True
 
     def _wants_mismatch_error(self) -> bool:
@@ -155,83 +137,67 @@ class Plan:
         return type(binding) is dict and binding.get("prefix_mismatch_behavior") == "error"
 
 
-def make_plan(request: Request, options: Options, claim: ClaimForks) -> Asking[Plan]:
+def make_plan(request: Request, options: Options) -> Asking[Plan]:
     """Raises `WrongShape` for a body to pass on unchanged, and `ApiError` for one to refuse."""
-    guards, noted = options.guards, []
-    if guards and guards.enforced and request.table("thread"):
-        raise threads.unsupported("this route's guards need to see all of the conversation")
-    if guards and request.continued_id():
-        guards, noted = None, [notes.NOT_GUARDED.format("a thread keeps its history upstream")]
-
-    # The upstream holds a thread's history, so only the thread's position is looked up.
-    if (message_id := request.continued_id()) and options.think != "off":
-        stored = yield from find_thread(message_id, options.owner, options.former_owner)
-        position = threads.position(stored)
+    credential = options.credential or options.owner
+    scope = Scope.of(options.owner, credential, request.user_id, options.label)
+    if message_id := request.continued_id():
+        owners = [*dict.fromkeys([options.owner, credential])]
+        is_off = options.think == "off" and not options.route.split
+        position = yield from threads.position(message_id, owners, is_off)
         try:
-            plan = _plan_continuation(request, options, position)
-        except WrongShape as reason:  # passed on unchanged, it would meet a tool that nobody hides
+            return _plan_continuation(request, options, scope, message_id, position)
+        except WrongShape as reason:  # passed on unchanged, it could meet a tool that nobody hides
+            if position is None:
+                raise
             raise threads.unsupported(f"this continuation is not understood: {reason}") from None
-        plan.notes += noted
-        return plan
 
-    history = History(request, options.owner, options.label)
-    start = links.start_of(history)
-    tools = tool_names(request)
-    mode = options.mode
+    tools, mode, noted = tool_names(request), options.mode, []
     if mode != "off" and options.route.only_with_tools and not tools:
         mode = "off"
         noted.append(notes.NO_TOOLS)
-    # A route with guards restores stopped rounds, also for a token count, which has no guards.
-    if mode == "off" and not (guards or options.route.guards):
-        # The request goes upstream as it is. Its reply is still read, for the log.
-        name = options.label or _name(history, names.forks(history), {}, [], claim)
-        plan = _bare_plan(history, options, name, start)
-        plan.is_unchanged, plan.notes = True, noted
-        return plan
-
-    by_credential = options.route.owner == "credential"
-    owner_note = notes.OTHER_CREDENTIAL if by_credential else notes.OTHER_OWNER
     policy = BARE if mode == "off" else options.policy
-    arm = Arm(mode, policy.name)
-    lookup = Lookup(history, arm, options.stores_plain_replies, owner_note, options.former_owner)
-    found = (yield from lookup.find()) if history.echoes else []
-    if mode != "off":
-        policy = yield from lookup.signed_policy(found, policy)
+    history = History(request, scope, (mode, policy.name))
+    lookup = Lookup(history)
+    found: Found = []
+    name = options.label
+    try:
+        if history.echoes:
+            found = yield from lookup.find(credential)
+        if mode != "off":
+            policy = yield from lookup.signed_policy(found, mode, policy)
+        name = name or (yield from visits.name_of(history, lookup.stored, options.arrival))
+    except ReadFailed:
+        pass  # the engine has left a note, and the turn goes on with what was found
+    name = name or (found[-1][1].conversation if found else options.arrival.new_name)
 
-    name = options.label or _name(history, lookup.forks, lookup.stored, found, claim)
-    plan = _bare_plan(history, options, name, start)
-    plan.guards, plan.notes = guards, [*noted, *dict.fromkeys(lookup.notes)]
+    plan = Plan(options, Injection(), name, links.start_of(history), guards=options.guards)
+    plan.notes, plan.tools = [*noted, *dict.fromkeys(lookup.notes)], tools
     plan.asked_thinking = request.get("thinking")
-    plan.question = by_text.sketch(history, len(request.messages))
-    if mode == "off":
-        plan.is_unchanged = not any(
-            record.steps or record.drops_earlier_thinking for _, record in found
-        )
-    else:
+    plan.thread = "create" if request.table("thread").get("type") == "create" else None
+    if history.echoes:
+        last = history.echoes[-1]
+        plan.tool_results = _tool_results(request.messages[last.stop :], call_names(last.blocks))
+    if mode != "off":
         plan.policy = policy
         plan.injection, noted = inject(request, mode, policy, options.model, tools)
         plan.notes += noted
+    visit = lookup.last_visit()
+    is_cached = bool(visit and visit.cached and cache.is_alive(visit.at, options.arrival.now))
+    _plan_cache(plan, request, is_cached)
+    if mode == "off":
+        hid_rounds = any(_needs_restoring(record) for _, record in found)
+        plan.is_unchanged = not hid_rounds and plan.cache != "added"
+        plan.has_interfered = bool(found)
+        if plan.is_unchanged and not (found or plan.guards):
+            return plan  # it has one round, which sends the caller's own bytes
     _restore(plan, history, found)
     return plan
 
 
-def _name(
-    history: History,
-    forks: list[names.Fork],
-    stored: Mapping[bytes, bytes],
-    found: Found,
-    claim: ClaimForks,
-) -> str:
-    """Name a conversation that has no label, by the claims in the store and then in memory."""
-    name, claims = names.follow(history.opening(), forks, stored)
-    # A token count, which has no `max_tokens`, claims nothing: its message may never be sent.
-    if claims and "max_tokens" in history.request.fields:
-        in_memory = claim(claims)  # another conversation may have claimed a fork first
-        name, _ = names.follow(history.opening(), forks, {**stored, **in_memory})
-    # A record's name outlasts a change of the opening, but it may be from before a fork.
-    if found and not name.startswith(stored_name := found[-1][1].conversation):
-        return stored_name
-    return name
+def _needs_restoring(record: ReplyRecord) -> bool:
+    """With thinking off, think calls can't go back. Rounds that were stopped without them can."""
+    return bool(record.steps and not record.injection.hides) or record.drops_earlier_thinking
 
 
 def _restore(plan: Plan, history: History, found: Found) -> None:
@@ -240,65 +206,67 @@ def _restore(plan: Plan, history: History, found: Found) -> None:
     restored = restore(request.messages, history.echoes, found, plan.injection.hides)
     whole = restored.messages + restored.unfinished.messages
     context_editing.allow_for_restored(request.fields, whole, restored.hidden)
-    _plan_cache(plan, request)
-    plan.fields = _packed(request.fields)
-    plan.history = pieces(restored.messages)
+    _keep_request(plan, request, restored.messages)
     plan.unfinished = restored.unfinished
     plan.unfinished.messages = [_packed(message) for message in restored.unfinished.messages]
-    _keep_reminders(plan, restored.messages)
     plan.restored = restored.rounds
     plan.hidden = restored.hidden
-    plan.holds_text = _holds_text(request, plan)
     plan.notes += restored.notes
 
 
-def _plan_continuation(request: Request, options: Options, record: ThreadRecord) -> Plan:
+def _plan_continuation(
+    request: Request, options: Options, scope: Scope, message_id: str, record: ThreadRecord | None
+) -> Plan:
     """The upstream holds a thread's history, prompt and tools, so nothing is added or restored."""
-    injection = record.injection
-    if tools := tool_names(request):
+    if record is None:
+        record = ThreadRecord(
+            options.arrival.new_name, Injection(), message_id, {}, [], (None, None)
+        )
+    injection, tools = record.injection, tool_names(request)
+    if tools:
         alike = (*injection.lookalikes, *lookalikes(tools))
         injection = replace(injection, has_tools=True, lookalikes=alike)
-    link, anchored = record.chain
-    start = Chain(bytes.fromhex(link), anchored)
-    chain = History(request, options.owner, options.label, start).chain
-    plan = Plan(options, injection, options.label or record.conversation, chain)
-    plan.start = links.Start(options.owner, chain, start.link, [])
-    if injection.mode == "off":
-        plan.is_unchanged = True
-        plan.notes.append(notes.NO_TOOLS)
-    elif (options.mode, options.policy.version) != (injection.mode, injection.policy_version):
-        plan.notes.append(notes.THREAD_FIXED)
+    # If the thread's past is not known, its id stands for it.
+    past = digest(options.owner, dumps(message_id))
+    so_far = record.so_far or Chain(Given(past, past), past, past)
+    history = History(request, scope, (injection.mode, injection.policy), so_far)
+    start = links.Start(scope, history.chain, so_far.place, [])
+    plan = Plan(options, injection, options.label or record.conversation, start, tools=tools)
+    version = None if options.mode == "off" else options.policy.version
+    if (options.mode, version) != (injection.mode, injection.policy_version):
+        was_skipped = injection.mode == "off" and options.route.only_with_tools
+        plan.notes.append(notes.NO_TOOLS if was_skipped else notes.THREAD_FIXED)
     plan.thread = "continue"
     plan.tool_results = _tool_results(request.messages, record.calls)
-    plan.follows_thought = any(result.name == THINK for result in plan.tool_results)
     plan.asked_thinking = request.get("thinking")
     threads.resume(request, record)
-    plan.holds_text = _holds_text(request, plan)
-    _plan_cache(plan, request)
+    _plan_cache(plan, request, record.cached)
+    plan.has_interfered = injection.mode != "off"
+    plan.is_unchanged = not plan.has_interfered and plan.cache != "added"
+    _keep_request(plan, request, request.messages)
+    return plan
+
+
+def _keep_request(plan: Plan, request: Request, messages: list[Json]) -> None:
     plan.fields = _packed(request.fields)
-    plan.history = pieces(request.messages)
-    _keep_reminders(plan, request.messages)
-    return plan
+    plan.history = pieces(messages)
+    plan.holds_text = _holds_text(request, plan)
+    _keep_reminders(plan, messages)
 
 
-def _bare_plan(history: History, options: Options, name: str, start: links.Start | None) -> Plan:
-    request = history.request
-    plan = Plan(options, Injection(), name, history.chain, start)
-    if options.mode != "off" and request.table("thread").get("type") == "create":
-        plan.thread = "create"
-    if history.echoes:
-        last = history.echoes[-1]
-        plan.tool_results = _tool_results(request.messages[last.stop :], call_names(last.blocks))
-        if any(result.name == THINK for result in plan.tool_results):
-            thoughts = [call for call in live_calls(last.blocks) if call.get("name") == THINK]
-            plan.follows_thought = any(text.strip() for call in thoughts for text in texts_in(call))
-    return plan
-
-
-def _plan_cache(plan: Plan, request: Request) -> None:
-    if plan.options.route.cache and plan.injection.mode != "off":
-        plan.cache = cache.decide(request, plan.injection.has_tools)
+def _plan_cache(plan: Plan, request: Request, is_cached: bool) -> None:
+    """`is_cached` says that the last turn left its prefix in the cache."""
+    options = plan.options
+    wanted = options.route.cache
+    if wanted is None:  # other servers may refuse a marker
+        wanted = version_of(request.model) > (0, 0)
+    if wanted and (plan.injection.mode != "off" or options.is_arm):
+        in_credit = options.account.credit >= 0
+        plan.cache = cache.decide(request, plan.injection.has_tools or bool(plan.tools))
+        if plan.cache == "added" and not (in_credit or is_cached):
+            plan.cache = "unpaid"
         if plan.cache == "added":
+            plan.bets_on_cache = in_credit
             cache.mark_system(request)
 
 

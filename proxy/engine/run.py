@@ -5,11 +5,15 @@ Whoever calls `run_turn` provides an `Upstream` and a `Caller`. `server.messages
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Protocol
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from msgspec.structs import asdict
 
 from proxy.config.schema import MB, Config
-from proxy.core.history.lookup import Asking
+from proxy.core.history import visits
+from proxy.core.history.records import Asking, ReadFailed, Stored
 from proxy.core.plan import Options, Plan, make_plan
 from proxy.core.turn import content
 from proxy.core.turn.machine import (
@@ -18,20 +22,19 @@ from proxy.core.turn.machine import (
     Finished,
     NextRound,
     Note,
-    Review,
     RoundEnd,
     Send,
     Thought,
     TurnMachine,
 )
-from proxy.core.turn.review import Verdict
-from proxy.core.wire import notes
-from proxy.core.wire.codec import Json
+from proxy.core.turn.review import Review, Verdict
 from proxy.core.wire.errors import ApiError, Failure
 from proxy.core.wire.request import TOO_DEEP, Request
 from proxy.engine.journal import Journal
-from proxy.engine.storage import RecordSource, Storage
+from proxy.engine.storage import Records
 from proxy.threads import compute
+
+T = TypeVar("T")
 
 
 class Response(Protocol):
@@ -74,14 +77,14 @@ class Reviewer(Protocol):
     #: The verdicts of the running review, for the log of a turn that is cut off.
     so_far: list[Verdict]
 
-    async def review(self, calls: list[Json], is_held: bool) -> list[Verdict]:
+    async def review(self, review: Review) -> list[Verdict]:
         """Each guard's verdict on each call that it covers. A guard's failure is a verdict too."""
 
 
 async def run_turn(
     request: Request,
     options: Options,
-    storage: Storage,
+    storage: Records,
     upstream: Upstream,
     caller: Caller,
     journal: Journal,
@@ -99,22 +102,19 @@ async def run_turn(
     journal.take_plan(plan)
 
     machine = TurnMachine(plan, line_limit=int(config.max_line_mb * MB))
-    stored = False
-    rounds = _Rounds(machine, upstream, caller, journal, reviewer, request.size)
+    rounds = _Rounds(machine, storage, upstream, caller, journal, reviewer, request.size)
     try:
         end = await rounds.run()
         # The caller may send its next request as soon as it has the end of this reply.
-        if isinstance(end, Finished) and end.records:
-            await storage.put(end.records)
-        stored = isinstance(end, Finished)
+        if isinstance(end, Finished):
+            await rounds.keep(end.records)
     finally:
         # This gives actions only if the turn was cut off.
         for action in machine.abandon(reviewer.so_far if reviewer else ()):
             rounds.tell_journal(action)
-        # Some apps run a call as soon as they have it, hang up, and go on with the conversation.
-        if not stored and rounds.has_sent and machine.showed_call_and_hid_more():
-            journal.note(notes.NOT_STORED)
         machine.describe(journal.entry, rounds.has_sent)
+        if plan.cache in ("added", "unpaid") and (billed := journal.entry.usage):
+            options.account.settle(asdict(billed))
 
     if isinstance(end, Finished):
         await caller.finish(end, before_end=journal.end_and_wait)
@@ -123,40 +123,49 @@ async def run_turn(
         await caller.fail(end)
 
 
-async def prepare(request: Request, options: Options, storage: RecordSource) -> Plan:
+async def prepare(request: Request, options: Options, storage: Records) -> Plan:
     """Make the plan, and look up in the store whatever it asks for on the way."""
-    planning, size = make_plan(request, options, storage.claim), request.size
-    asked = await compute(size, _plan_further, planning, None)
-    while not isinstance(asked, Plan):
-        if stored := await storage.get(asked):
-            size += sum([len(stored[key]) for key in asked if key in stored])
-        asked = await compute(size, _plan_further, planning, stored)
-    return asked
-
-
-def _plan_further(
-    planning: Asking[Plan], stored: Mapping[bytes, bytes] | None
-) -> list[bytes] | Plan:
-    try:
-        return planning.send(stored)
-    except StopIteration as done:
-        plan: Plan = done.value
-        return plan
     # Most of a request is decoded only when it is needed, so these can come at any step.
+    try:
+        return await serve(make_plan(request, options), storage, request.size)
     except RecursionError:
         raise ApiError(400, TOO_DEEP) from None
     except ValueError as error:
         raise ApiError(400, f"the request body is not valid JSON: {error}") from None
 
 
+class _Done(NamedTuple, Generic[T]):
+    value: T
+
+
+async def serve(work: Asking[T], storage: Records, size: int = 0) -> T:
+    """Run work to its end, and answer what it asks of the store. `size` is that of its input."""
+    asked = await compute(size, _step, work.send, None)
+    while not isinstance(asked, _Done):
+        answer = await (storage.put(asked) if isinstance(asked, dict) else storage.get(asked))
+        if answer is None:
+            asked = await compute(size, _step, work.throw, ReadFailed())
+        else:
+            size += sum([len(answer[key]) for key in asked if key in answer])
+            asked = await compute(size, _step, work.send, answer)
+    result: T = asked.value
+    return result
+
+
+def _step(go_on: Callable[[Any], Any], answer: object) -> Any:
+    try:
+        return go_on(answer)
+    except StopIteration as done:  # it can't be raised out of a thread
+        return _Done(done.value)
+
+
 class _Rounds:
     """Carries bytes between the upstream, the machine and the caller."""
-
-    __slots__ = ("_caller", "_journal", "_machine", "_reviewer", "_size", "_upstream", "has_sent")
 
     def __init__(
         self,
         machine: TurnMachine,
+        storage: Records,
         upstream: Upstream,
         caller: Caller,
         journal: Journal,
@@ -164,6 +173,8 @@ class _Rounds:
         size: int,
     ) -> None:
         self._machine = machine
+        self._storage = storage
+        self._kept: Stored = {}
         self._upstream = upstream
         self._caller = caller
         self._journal = journal
@@ -177,6 +188,14 @@ class _Rounds:
             if end.jitter:  # only a retry waits
                 await asyncio.sleep(end.wait + random.uniform(0.5, 1) * end.jitter)
         return end
+
+    async def keep(self, records: Stored) -> None:
+        """Store these. A reply that ended with its first call has been stored already."""
+        new = {key: data for key, data in records.items() if data not in self._kept.values()}
+        self._kept = records
+        if new:
+            with suppress(ReadFailed):  # the storage has left a note
+                await serve(visits.keep(new), self._storage)
 
     async def _round(self) -> NextRound | Finished | Failed:
         """Send one request upstream, and give the machine its answer or its failure."""
@@ -208,7 +227,7 @@ class _Rounds:
         await self._act_on(rest)
         if isinstance(end, Review):
             assert self._reviewer
-            *rest, end = machine.reviewed(await self._reviewer.review(end.calls, end.is_held))
+            *rest, end = machine.reviewed(await self._reviewer.review(end))
             await self._act_on(rest)
         assert isinstance(end, NextRound | Finished | Failed)
         if isinstance(end, Failed) and end.streams:
@@ -237,6 +256,9 @@ class _Rounds:
     async def _act_on(self, actions: list[Action]) -> None:
         for action in actions:
             if isinstance(action, Send):
+                # Some apps run a call as soon as they have it, hang up, and go on.
+                if not self._kept and (early := self._machine.early_records()):
+                    await self.keep(early)
                 self.has_sent = True
                 await self._caller.send(action.data)
             else:

@@ -1,5 +1,7 @@
 """Give a conversation its arm, once. The store's first write wins, on any worker or replica."""
 
+import time
+
 from proxy.config.arms import parts_of
 from proxy.config.policies import Policies
 from proxy.core.history import records, split
@@ -8,8 +10,12 @@ from proxy.core.policy.prompt import BARE
 from proxy.core.policy.routes import Route
 from proxy.core.wire import notes
 from proxy.core.wire.codec import dumps
+from proxy.core.wire.request import Request
 from proxy.engine.journal import Journal
 from proxy.store import Store, StoreError
+
+#: A first request that comes again within this time is taken for a retry.
+_RETRY_SECONDS = 3600
 
 
 async def assign(
@@ -17,8 +23,8 @@ async def assign(
     store: Store,
     policies: Policies,
     journal: Journal,
+    request: Request,
     *,
-    continues_thread: bool,
     is_turn: bool,
 ) -> str | None:
     """The arm of the journal's conversation, or None with a note if it stays out.
@@ -33,10 +39,10 @@ async def assign(
         journal.note(notes.SPLIT_UNNAMED)
         return None
     identity = [entry.owner, name]
-    by_hash = ArmRecord(name, split.draw(route.split, identity), dict(route.split))
-    # The upstream keeps a thread's tools. One that began before the split may have the think tool,
-    # whose calls `off` would show to the caller.
-    may_join = not continues_thread or route.think == "off"
+    arm, messages = split.draw(route.split, identity), len(request.messages)
+    by_hash = ArmRecord(name, arm, dict(route.split), time.time(), messages)
+    # A thread keeps the mode and policy that it began with, so it can't join an arm midway.
+    may_join = request.continued_id() is None
     offered = by_hash if may_join else ArmRecord(name, None)
 
     key = split.arm_key(route.name, identity)
@@ -56,7 +62,9 @@ async def assign(
     if parts_of(record.arm)[1] not in (BARE.name, *policies.paths()):
         journal.note(notes.SPLIT_POLICY_GONE.format(record.arm))
         return None
-    entry.arm, entry.weights = record.arm, record.weights if is_new else None
+    # A crash may have lost the line of the first try, and the report needs one that starts the arm.
+    is_retry = may_join and record.messages == messages and by_hash.at - record.at < _RETRY_SECONDS
+    entry.arm, entry.weights = record.arm, record.weights if is_new or is_retry else None
     return record.arm
 
 
@@ -68,7 +76,6 @@ async def _first_write(
         return records.decode(stored, ArmRecord), False
     if not may_write:
         return offered, False
-    data = stamp.put_on(dumps(offered))
-    await store.put({key: data})
-    stored = (await store.get([key])).get(key, data)  # another replica may have come first
-    return records.decode(stored, ArmRecord), stored == data
+    if taken := await store.put({key: stamp.put_on(dumps(offered))}):  # another replica came first
+        return records.decode(taken[key], ArmRecord), False
+    return offered, True

@@ -1,44 +1,42 @@
 """The store as one turn uses it. No credential is written, and a store failure fails no request."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
-from weakref import WeakKeyDictionary
 
-from proxy.core.history import by_text
-from proxy.core.history.records import Stamp, seal, unseal, unseal_by_position
+from proxy.core.history.digests import digest
+from proxy.core.history.records import Stamp, Stored, is_shared
 from proxy.core.wire import notes
+from proxy.core.wire.codec import dumps
+from proxy.engine import purges
 from proxy.engine.journal import Journal
 from proxy.engine.redact import SHORTEST_SECRET
 from proxy.store import Store, StoreError
 from proxy.store.interface import TooMuch
 
-_MOST_CLAIMS = 20_000  # about 6 MB
-#: For each store, the latest claims on conversations' names that this process has made.
-_CLAIMS: WeakKeyDictionary[Store, OrderedDict[bytes, bytes]] = WeakKeyDictionary()
+_SEAL_START = b"\x1e"
+_SEAL = re.compile(_SEAL_START + rb"[0-9a-f]{32}")
 
 
-class RecordSource(Protocol):
-    """What `prepare` needs of the store."""
+class Records(Protocol):
+    """What the engine needs of the store."""
 
-    async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
+    async def get(self, keys: list[bytes]) -> Stored | None:
         """What is stored under these keys, or None if the store failed."""
 
-    def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
-        """Claim forks for a conversation's name: see `history.names`.
-
-        Returns the claim that holds for each fork, which is the first that was made.
-        """
+    async def put(self, records: Stored) -> Stored:
+        """The first write wins. Returns the other records that were there first."""
 
 
 class NoRecords:
     """For `explain`, which has no credential to find records with."""
 
-    async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
+    async def get(self, keys: list[bytes]) -> Stored | None:
         return {}
 
-    def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
-        return claims
+    async def put(self, records: Stored) -> Stored:
+        return {}
 
 
 class Storage:
@@ -47,11 +45,12 @@ class Storage:
     `hold` counts bytes that the request keeps in memory.
     """
 
-    __slots__ = ("_claims", "_credentials", "_hold", "_journal", "_secrets", "_store")
+    __slots__ = ("_credentials", "_hold", "_journal", "_secrets", "_state_dir", "_store")
 
     def __init__(
         self,
         store: Store,
+        state_dir: Path,
         credentials: list[str],
         secrets: list[str],
         journal: Journal,
@@ -59,47 +58,35 @@ class Storage:
     ) -> None:
         self._hold = hold
         self._store = store
+        self._state_dir = state_dir
         self._credentials = credentials
         self._secrets = secrets
         self._journal = journal
-        self._claims: dict[bytes, bytes] = {}
 
-    async def get(self, keys: list[bytes]) -> Mapping[bytes, bytes] | None:
+    async def get(self, keys: list[bytes]) -> Stored | None:
         """Raises `ApiError` if the records do not fit in `max_held_mb`."""
         try:
-            stored = await self._load(keys)
+            stored = await self._load(keys) if keys else {}
         except StoreError as error:
             self._journal.fault("store_read", notes.STORE_READ.format(error))
             return None
-        secrets = self._long_secrets()
-        return {
-            key: unseal(unseal_by_position(value, self._credentials), secrets)
-            for key, value in stored.items()
-        }
+        return {key: self._unseal(value) for key, value in stored.items()}
 
-    async def put(self, records: Mapping[bytes, bytes]) -> None:
-        secrets, entry = self._long_secrets(), self._journal.entry
+    async def put(self, records: Stored) -> Stored:
+        entry = self._journal.entry
+        if purges.covers(self._state_dir, entry):
+            return {}
         stamp = Stamp(entry.owner or "", entry.user or "")
-        both = {**records, **self._claims}
-        sealed = {key: stamp.put_on(seal(value, secrets)) for key, value in both.items()}
+        sealed = {key: stamp.put_on(self._seal(value)) for key, value in records.items()}
         try:
-            await self._store.put(sealed)
-            # The first write wins, so reading back shows if an earlier reply had the same words.
-            pointers = by_text.to_read_back(sealed)
-            if pointers and (repeats := by_text.repeats(sealed, await self._store.get(pointers))):
-                await self._store.put(repeats)
+            taken = await self._store.put(sealed)
+            if purges.covers(self._state_dir, entry):  # it began during the write
+                ours = {data for data in sealed.values() if not is_shared(data)}
+                await self._store.backend.purge(lambda record, _: record in ours)
         except StoreError as error:
             self._journal.fault("store_write", notes.STORE_WRITE.format(error))
-
-    def claim(self, claims: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
-        """A name is not worth a write, so claims wait in memory for a turn that has records."""
-        if (known := _CLAIMS.get(self._store)) is None:
-            known = _CLAIMS[self._store] = OrderedDict()
-        for key, claim in claims.items():
-            self._claims[key] = known[key] = known.pop(key, claim)
-        while len(known) > _MOST_CLAIMS:
-            known.popitem(last=False)
-        return self._claims
+            return {}
+        return {key: self._unseal(value) for key, value in taken.items()}
 
     async def _load(self, keys: list[bytes]) -> dict[bytes, bytes]:
         """A large answer comes in parts, and each is counted before the next is asked for."""
@@ -112,5 +99,36 @@ class Storage:
         self._hold(sum([len(stored[key]) for key in keys if key in stored]))
         return stored
 
-    def _long_secrets(self) -> list[str]:
-        return [secret for secret in self._secrets if len(secret) >= SHORTEST_SECRET]
+    def _seal(self, record: bytes) -> bytes:
+        """Keep credentials out of the store, even when the model repeats one.
+
+        Each is swapped for a seal: a byte that JSON never holds, and a digest of the credential.
+        It is put back only for a request that has that same credential. With a shared owner or a
+        refreshed token, the reader has another, and gets `[credential]`.
+        """
+        if is_shared(record):  # a key that is a word of a policy was not taken from anyone
+            return record
+        if not (found := [form for form in self._secrets_in_json() if form in record]):
+            return record
+        longest_first = b"|".join(map(re.escape, sorted(found, key=len, reverse=True)))
+        name, colon, rest = record.partition(b":")  # `purge` reads the first field by its name
+        return name + colon + re.sub(longest_first, lambda match: _seal_of(match[0]), rest)
+
+    def _unseal(self, record: bytes) -> bytes:
+        # The oldest records have a credential's position among the caller's in its place. Only
+        # the same credentials find those. A policy that was sealed so counts as damaged.
+        for position, credential in enumerate(self._credentials):
+            if position in record and not is_shared(record):
+                secret = credential.encode("utf-8", "surrogateescape")
+                record = record.replace(bytes([position]), secret)
+        if _SEAL_START not in record:
+            return record
+        known = {_seal_of(form): form for form in self._secrets_in_json()}
+        return _SEAL.sub(lambda match: known.get(match[0], b"[credential]"), record)
+
+    def _secrets_in_json(self) -> list[bytes]:
+        return [dumps(secret)[1:-1] for secret in self._secrets if len(secret) >= SHORTEST_SECRET]
+
+
+def _seal_of(secret: bytes) -> bytes:
+    return _SEAL_START + digest(b"seal", secret).hex().encode()

@@ -8,12 +8,10 @@ from functools import lru_cache
 
 from aiohttp import web
 
-from proxy.core.history.keys import digest
-from proxy.core.history.lookup import FormerOwner
+from proxy.core.history.digests import digest
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
 from proxy.engine import aliases
-from proxy.engine.redact import SHORTEST_SECRET
 from proxy.server.exchange import Exchange
 
 #: Every header in which a caller proves who it is.
@@ -42,6 +40,14 @@ _GATEWAY_HEADERS = (
 )
 _GATEWAY_PARAMETERS = ("subscription-key", "apikey")
 _BEARER = re.compile(r"(?i)^bearer ")
+#: Tokens that are refreshed within a conversation.
+_EXPIRING = re.compile(
+    r"ya29\."  # Google's
+    r"|eyJ[\w-]+\.[\w-]+\.[\w-]*$"  # a JSON web token, as Entra's
+    r"|sk-ant-oat"  # Anthropic's OAuth and federated ones
+    r"|bedrock-api-key-|ASIA[A-Z0-9]{16}$"  # AWS's short-term keys
+)
+_VERTEX_PROJECT = re.compile(r"/projects/([^/]+)/locations/")
 _ACCESS_KEY_ID = re.compile(r"Credential=([^/]*)")
 
 
@@ -109,6 +115,26 @@ def _bytes(text: str) -> bytes:
 def owner_of(exchange: Exchange, route: Route) -> bytes:
     """A digest that is part of every key in the store, and so of the stored format.
 
+    An API key is its own owner. Tokens that expire share one for each route and Vertex project.
+    """
+    if route.owner != "credential" or route.proxy_key_env:
+        return credential_of(exchange, route)
+    project = _VERTEX_PROJECT.search(exchange.endpoint.path)
+    # Vertex takes no API key, so a key there is a gateway's.
+    lasting = [
+        each
+        for each in exchange.credentials
+        if not _EXPIRING.match(each) and (not project or each.startswith("sk-"))
+    ]
+    if lasting == exchange.credentials:
+        return credential_of(exchange, route)
+    shared = (route.conversation, route.name, project[1] if project else "")
+    return _owner_digest("tokens", *shared, *sorted({*lasting, *exchange.gateway_keys}))
+
+
+def credential_of(exchange: Exchange, route: Route) -> bytes:
+    """As `owner_of`, but each token stands for itself.
+
     Each kind has a first part of its own, so no credential can pass for a route or a header.
     """
     kind, _, header = route.owner.partition(":")
@@ -120,15 +146,6 @@ def owner_of(exchange: Exchange, route: Route) -> bytes:
     return _owner_digest(
         "header", route.conversation, route.name, _owner_header(exchange, route, header)
     )
-
-
-def former_owner(exchange: Exchange, route: Route) -> FormerOwner | None:
-    """Who this caller was to the first release, which knew no gateway's key."""
-    credentials = exchange.credentials
-    if route.owner != "credential" or set(exchange.gateway_keys) <= set(credentials):
-        return None
-    was_everyone = all(len(each) < SHORTEST_SECRET for each in credentials)
-    return FormerOwner(_owner_digest("scope", route.conversation, *credentials), was_everyone)
 
 
 def anonymity_warning(exchange: Exchange, route: Route) -> str:

@@ -5,14 +5,17 @@ The classes after `Messages` are the engine's upstream and caller, over HTTP.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import lru_cache
 from time import monotonic
 
 import aiohttp
 
 from proxy.config.arms import parts_of
 from proxy.config.schema import MB
+from proxy.core.history import threads
+from proxy.core.history.visits import Arrival
 from proxy.core.plan import Options
-from proxy.core.policy import models, routes
+from proxy.core.policy import cache, models, routes
 from proxy.core.policy.guards import Guards
 from proxy.core.policy.prompt import BARE, INTERLEAVED, Policy, needs_interleaving
 from proxy.core.policy.routes import Route
@@ -29,7 +32,7 @@ from proxy.engine.storage import Storage
 from proxy.errors import UserError
 from proxy.platforms.anthropic import StreamDecoder
 from proxy.server import Services, guarding, upstream
-from proxy.server.credentials import anonymity_warning, former_owner, owner_of
+from proxy.server.credentials import anonymity_warning, credential_of, owner_of
 from proxy.server.exchange import Exchange, Headers, decompress, read_body
 from proxy.server.outgoing import Outgoing, address, end_to_end, request_id
 from proxy.server.relay import relay_turn
@@ -38,6 +41,10 @@ from proxy.threads import compute
 _SIGNED = (
     "this request has an AWS signature, which cannot survive the changes that the proxy makes. "
     'Set auth = "aws" on the route, so that the proxy signs. Or give the client a Bedrock API key.'
+)
+_REDIRECTED = (
+    "the upstream answered with a redirect ({}), which would take the request past this route's "
+    "guards. Set `upstream` to the address that it redirects to."
 )
 #: A byte order mark and white space, which say nothing about what follows them.
 _BLANK = b"\xef\xbb\xbf \t\r\n"
@@ -66,10 +73,8 @@ class Messages:
         guards = None
         if route.guards and is_turn:
             guards = guarding.guards_of(route, self._exchange, self._services)
-        is_metered = route.meter or self._journal.entry.arm or self._config.log_content
         try:
-            if think != "off" or route.guards or is_metered:
-                return await self._run(outgoing, think, policy, guards)
+            return await self._run(outgoing, think, policy, guards)
         except WrongShape as reason:
             self._refuse_if_guarded(route, str(reason))
             self._journal.note(notes.NOT_UNDERSTOOD.format(reason))
@@ -77,7 +82,8 @@ class Messages:
             if think != "off":
                 raise unreadable.error from None
             self._refuse_if_guarded(route, str(unreadable.error).rstrip("."))
-        # Thinking is off, or the body is not understood: pass it on as it came.
+            self._journal.note(notes.NOT_UNDERSTOOD.format(str(unreadable.error).rstrip(".")))
+        # The body is not understood, so it goes on as it came.
         self._request = None
         await relay_turn(self._exchange, self._services, outgoing)
 
@@ -86,17 +92,15 @@ class Messages:
     ) -> None:
         exchange, journal, services = self._exchange, self._journal, self._services
         request = await self._read()
+        if guards and request.table("thread"):
+            journal.withdraw()  # the SDKs send the whole history instead, and that is the turn
+            raise threads.unsupported("this route's guards need to see all of the conversation")
         journal.entry.user = aliases.of_user(request.user_id)
-        options = Options(
-            outgoing.route,
-            think,
-            policy,
-            models.describe(request.model, self._config.model_table),
-            owner_of(exchange, outgoing.route),
-            journal.entry.conversation,
-            former_owner=former_owner(exchange, outgoing.route),
-            guards=guards,
-        )
+        if guards or policy.check_before:
+            guards = guarding.for_request(
+                guards, request, outgoing.route, policy, exchange, services
+            )
+        options = self._options(request, outgoing.route, think, policy, guards)
         if needs_interleaving(request, options.mode, options.model):
             # A copy, since a body that is not understood goes on with the caller's own headers.
             outgoing = replace(outgoing, headers=outgoing.headers.copy())
@@ -104,18 +108,39 @@ class Messages:
             outgoing.headers.update(more)
         if (think != "off" or guards) and (warning := anonymity_warning(exchange, outgoing.route)):
             services.settings.warn_once(warning)
-        if guards or policy.check_before:
-            guarding.report_globs(request, outgoing.route, policy, guards, exchange, services)
         reviewer = None
         if guards:
             reviewer = guarding.reviewer_for(guards, request, outgoing, exchange, services)
-        storage = Storage(
-            services.store, exchange.credentials, exchange.secrets, journal, self._hold
-        )
+        credentials, secrets = exchange.credentials, exchange.secrets
+        state_dir = self._config.state_dir
+        storage = Storage(services.store, state_dir, credentials, secrets, journal, self._hold)
         wants_stream = dumps(request.fields.get("stream")) == b"true"  # it may be undecoded
         upstream = HttpUpstream(exchange, services, outgoing, wants_stream=wants_stream)
+        upstream.relays_redirects = not (guards and guards.enforced)
         caller = HttpCaller(exchange, upstream)
         await run_turn(request, options, storage, upstream, caller, journal, self._config, reviewer)
+
+    def _options(
+        self, request: Request, route: Route, think: str, policy: Policy, guards: Guards | None
+    ) -> Options:
+        exchange, entry = self._exchange, self._journal.entry
+        owner = owner_of(exchange, route)
+        is_turn = exchange.endpoint.purpose == "messages"
+        # Large requests have accounts of their own, or one could use up the credit of hundreds.
+        scale = request.size.bit_length() // 2
+        return Options(
+            route,
+            think,
+            policy,
+            models.describe(request.model, self._config.model_table),
+            owner,
+            entry.conversation,
+            guards,
+            credential_of(exchange, route),
+            Arrival(entry.ts.timestamp(), entry.id[-12:], is_turn),
+            is_arm=bool(entry.arm or route.conversation),
+            account=_account(owner, route.upstream, request.model[:200], think, policy.name, scale),
+        )
 
     async def _arm(self, route: Route) -> str | None:
         """The request's arm of the route's split. One that has none gets a note."""
@@ -126,7 +151,7 @@ class Messages:
             return None
         try:
             request = await self._read()
-            continues = request.continued_id() is not None
+            request.continued_id()
         except (WrongShape, _Unreadable, ValueError, RecursionError):
             journal.note(notes.SPLIT_UNREAD)
             return None
@@ -135,7 +160,7 @@ class Messages:
         is_turn = exchange.endpoint.purpose == "messages"
         policies = services.settings.policies
         return await split.assign(
-            route, services.store, policies, journal, continues_thread=continues, is_turn=is_turn
+            route, services.store, policies, journal, request, is_turn=is_turn
         )
 
     async def _route_by_model(self) -> Route:
@@ -182,6 +207,12 @@ class Messages:
     def _hold(self, size: int) -> None:
         """Count bytes that this request keeps in memory against `max_held_mb`."""
         self._services.traffic.hold(self._exchange, size, self._config)
+
+
+@lru_cache(maxsize=4096)
+def _account(*kind: object) -> cache.Account:
+    """Each worker keeps its own, for each kind of request."""
+    return cache.Account()
 
 
 class _Unreadable(Exception):
@@ -292,6 +323,8 @@ class HttpUpstream:
         self._services = services
         self._sent = 0
         self.outgoing = outgoing
+        #: The SDKs follow a redirect, and would get their reply from there unjudged.
+        self.relays_redirects = True
         #: The newest response, whose status and headers the caller gets.
         self.response: HttpResponse
         #: Every response so far.
@@ -306,6 +339,9 @@ class HttpUpstream:
         except upstream.ERRORS as error:
             raise upstream.to_error(error, self.outgoing.route) from None
         del body
+        if 300 <= response.status < 400 and not self.relays_redirects:
+            response.close()
+            raise ApiError(502, _REDIRECTED.format(response.status), retry=False)
         exchange.moved = monotonic()
         self.response = HttpResponse(response, exchange, self.outgoing)
         self.rounds.append(self.response)
@@ -359,7 +395,8 @@ class HttpCaller:
             return
         status, headers = self._head()
         endpoint, data = self._exchange.endpoint, outcome.data
-        if len(rounds := self._source.rounds) > 1:
+        rounds = self._source.rounds
+        if len(rounds) > 1 or data != b"".join(rounds[-1].parts):
             headers.update(endpoint.turn_headers([each.headers for each in rounds], data))
         data = endpoint.turn_reply([b"".join(each.parts) for each in rounds], data)
         await self._exchange.reply(status, headers, data, before_end)

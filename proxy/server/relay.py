@@ -23,23 +23,20 @@ _UPSTREAM_ERROR = b'{"error":{"type":"upstream_error","message":"relayed unread"
 
 
 async def relay_turn(exchange: Exchange, services: Services, outgoing: Outgoing) -> None:
-    """Relay a call of a model. The log gets a turn of one round, whose usage is not known."""
+    """Relay a call of a model that can't be read. The log gets a turn of unknown usage."""
     journal = exchange.journal
     detail = journal.start_round()
 
     async def before_end(status: int, headers: Headers) -> None:
         detail.request_id = request_id(headers)
         journal.end_round(detail)
-        if status >= 400:
-            await journal.end_and_wait(Failure(status, _UPSTREAM_ERROR, False))
-        elif journal.notes:  # a line with nothing to remark on is not worth the wait
-            await journal.end_and_wait()
+        failure = Failure(status, _UPSTREAM_ERROR, False) if status >= 400 else None
+        await journal.end_and_wait(failure)
 
     try:
         await relay(exchange, services, outgoing, before_end)
     finally:
         journal.end_round(detail)
-    journal.end()
 
 
 async def _nothing(status: int, headers: Headers) -> None:

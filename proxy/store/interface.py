@@ -30,10 +30,13 @@ class TracesRemain(Exception):
 
 
 class Backend(Protocol):
-    """Records never change: the first write wins. They expire a set time after their last use."""
+    """Records never change: the first write wins. They expire a set time after their last use.
+
+    `put` returns the other records that were there first.
+    """
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]: ...
-    async def put(self, records: Mapping[bytes, bytes]) -> None: ...
+    async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]: ...
     async def purge(self, doomed: Doomed) -> int: ...
     async def visit(self, see: Callable[[bytes, float], object]) -> None: ...
     async def sweep(self) -> None: ...
@@ -56,8 +59,8 @@ class Store:
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         return await self._reads.run(lambda: self.backend.get(keys))
 
-    async def put(self, records: Mapping[bytes, bytes]) -> None:
-        await self._writes.run(lambda: self.backend.put(records))
+    async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        return await self._writes.run(lambda: self.backend.put(records))
 
 
 class _Deadline:

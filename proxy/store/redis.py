@@ -42,12 +42,18 @@ for i, key in ipairs(KEYS) do
 end
 return values"""
 _PUT = """
+local values = {}
 for i, key in ipairs(KEYS) do
-    if not redis.call('SET', key, ARGV[i + 2], 'NX', 'PX', ARGV[1])
-        and redis.call('PTTL', key) < tonumber(ARGV[2]) then
-        redis.call('PEXPIRE', key, ARGV[1])
+    values[i] = false
+    if not redis.call('SET', key, ARGV[i + 2], 'NX', 'PX', ARGV[1]) then
+        local value = redis.pcall('GET', key)
+        values[i] = type(value) == 'string' and value
+        if redis.call('PTTL', key) < tonumber(ARGV[2]) then
+            redis.call('PEXPIRE', key, ARGV[1])
+        end
     end
-end"""
+end
+return values"""
 
 
 class Redis:
@@ -58,6 +64,8 @@ class Redis:
                 max_connections=_CONNECTIONS,
                 timeout=None,
                 socket_connect_timeout=timeout,
+                # Turns have their own deadline. The library's default of 5 s would cut it short.
+                socket_timeout=max(timeout, CHORE_SECONDS),
                 retry=Retry(NoBackoff(), 1),  # a pooled connection may have died since its last use
             )
             pool.make_connection()  # type: ignore[no-untyped-call]
@@ -79,13 +87,15 @@ class Redis:
             values = await self._run(self._get, names, [MOST_BYTES])
         if values is None:
             raise TooMuch
-        pairs = zip(keys, values, strict=True)
-        return {key: value.partition(b" ")[2] for key, value in pairs if value}
+        return _by_key(keys, values)
 
-    async def put(self, records: Mapping[bytes, bytes]) -> None:
+    async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         values = [b"%.3f %s" % (time.time(), value) for value in records.values()]
         with _errors():
-            await self._run(self._put, [_PREFIX + key.hex() for key in records], values)
+            first = await self._run(self._put, [_PREFIX + key.hex() for key in records], values)
+        return {
+            key: data for key, data in _by_key([*records], first).items() if data != records[key]
+        }
 
     async def _run(self, script: Any, names: list[str], arguments: list[Any]) -> Any:
         try:
@@ -161,6 +171,11 @@ class Redis:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def _by_key(keys: list[bytes], values: list[bytes | None]) -> dict[bytes, bytes]:
+    pairs = zip(keys, values, strict=True)
+    return {key: value.partition(b" ")[2] for key, value in pairs if value}
 
 
 def _open(value: bytes) -> tuple[bytes, float]:

@@ -103,7 +103,7 @@ class DatabaseFile:
         db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
 
 
-class Link:
+class Connection:
     """A thread with a connection of its own, which is opened again after any failure."""
 
     def __init__(self, file: DatabaseFile, *, writes: bool) -> None:
@@ -174,8 +174,8 @@ class Sqlite:
     def __init__(self, path: Path, lifetime: float, timeout: float) -> None:
         self._lifetime = lifetime
         self._file = DatabaseFile(path, timeout)
-        self._reader = Link(self._file, writes=False)
-        self._writer = Link(self._file, writes=True)
+        self._reader = Connection(self._file, writes=False)
+        self._writer = Connection(self._file, writes=True)
         #: The keys whose renewal may still be waiting, and the newest job that writes any.
         self._renewing: set[bytes] = set()
         self._last_renewal: ThreadJob[object] | None = None
@@ -192,12 +192,10 @@ class Sqlite:
             self._renew(stale, expires)
         return {key: value for key, _, value in rows}
 
-    async def put(self, records: Mapping[bytes, bytes]) -> None:
-        now = time.time()
-        slack = refresh_after(self._lifetime)
-        rows = [(key, now, now + self._lifetime, value, slack) for key, value in records.items()]
-        await self._writer.run(_change(_PUT, rows))
+    async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        taken = await self._writer.run(partial(_write, records, self._lifetime))
         self._report_loss()
+        return taken
 
     async def purge(self, doomed: Doomed) -> int:
         count = 0
@@ -205,6 +203,8 @@ class Sqlite:
             if keys := [(key,) for _, key, value, written in rows if doomed(value, written)]:
                 await _chore(self._writer, _change("DELETE FROM records WHERE key = ?", keys))
                 count += len(keys)
+        # `secure_delete` misses the old copy of a row that SQLite has moved within a page.
+        await self._writer.run(lambda db: db.execute("VACUUM"))
         await self._erase_traces()
         return count
 
@@ -257,10 +257,10 @@ class Sqlite:
             raise StoreError("the store's file was deleted or replaced; a new one is in use now")
 
 
-async def _chore(link: Link, work: Work[T]) -> T:
+async def _chore(connection: Connection, work: Work[T]) -> T:
     try:
         async with asyncio.timeout(CHORE_SECONDS):
-            return await link.run(work)
+            return await connection.run(work)
     except TimeoutError:
         raise StoreError(f"no answer within {CHORE_SECONDS} s") from None
 
@@ -282,6 +282,22 @@ def _read(
                     raise TooMuch
                 rows.append(row)
     return rows
+
+
+def _write(
+    records: Mapping[bytes, bytes], lifetime: float, db: sqlite3.Connection
+) -> dict[bytes, bytes]:
+    now, taken = time.time(), {}
+    with db:
+        for key, value in records.items():
+            row = (key, now, now + lifetime, value)
+            if db.execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)", row).rowcount:
+                continue
+            db.execute(_PUT, (*row, refresh_after(lifetime)))
+            [(_, _, first)] = _read([key], 0, db)
+            if first != value:
+                taken[key] = first
+    return taken
 
 
 def _last_position(db: sqlite3.Connection) -> int:

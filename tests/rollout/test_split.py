@@ -224,7 +224,7 @@ async def test_a_thread_whose_arm_was_lost_shows_no_think_call(start, tmp_path):
     first = await post(one.url, request("Hi", thread={"type": "create"}), named)
     thread = {"type": "continue", "previous_message_id": first.message()["id"]}
     second = await post(other.url, request("And?", thread=thread), named)
-    assert second.status == 404 and second.headers["x-think-arm"] == "tool:retail"
+    assert second.status == 404 and "x-think-arm" not in second.headers
 
 
 async def test_a_failed_first_request_settles_the_arm(start, upstream, tmp_path, command):

@@ -1,18 +1,18 @@
 """Replies are found in rewritten histories, never across arms, and at a bounded cost."""
 
-import json
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from proxy.core.history import keys
+from proxy.core.history import digests, keys
 from proxy.core.wire.request import Request
-from tests.support.chat import Chat, outline, post, request, results_for, thoughts_in
-from tests.support.proxies import ROOT, cli
+from tests.support.chat import Chat, post, request, results_for, thoughts_in
+from tests.support.proxies import cli
 from tests.support.replies import call, encode, reply, think
 
 NAMED = {"x-think-conversation": "order-1"}
+USER = {"metadata": {"user_id": "ann"}}
 ANSWERS = [f"Here is answer number {number}, in full." for number in range(5)]
 
 
@@ -25,8 +25,8 @@ def said(words):
     return {"role": "assistant", "content": words}
 
 
-def exchanges(earlier, ending=""):
-    return [message for asked, answer in earlier for message in (asked, said(answer + ending))]
+def exchanges(earlier):
+    return [message for asked, answer in earlier for message in (asked, said(answer))]
 
 
 #: Given the earlier (question, answer) pairs and a new question, the messages that a client sends.
@@ -34,7 +34,6 @@ REWRITES = {
     "aider": lambda earlier, new: [*exchanges(earlier), f"{new}\n\nThe rules."],
     "crewai": lambda earlier, new: [*exchanges(earlier), f"Current Task: {new}"],
     "agno": lambda earlier, new: [*exchanges(earlier[-3:]), new],
-    "smolagents": lambda earlier, new: [*exchanges(earlier, "</code>\nCalling tools:\n" * 9), new],
 }
 
 
@@ -44,30 +43,31 @@ async def converse(proxy, upstream, rewrite, answers, headers=NAMED, plain=()):
     for number, answer in enumerate([*answers, "Bye."]):
         upstream.will(*[reply(think(f"t{number}"))] * (number not in plain), reply(answer))
         before = len(upstream.seen)
-        await post(proxy.url, request(*REWRITES[rewrite](earlier, f"Q{number}")), headers)
+        await post(proxy.url, request(*REWRITES[rewrite](earlier, f"Q{number}"), **USER), headers)
         earlier.append((f"Q{number}", answer))
     assert not upstream.refusals
     return thoughts_in(upstream.seen[before])
 
 
 @pytest.mark.parametrize("rewrite", REWRITES)
-async def test_a_named_conversation_finds_replies_by_their_words(proxy, upstream, rewrite):
+async def test_a_name_and_a_users_id_find_replies_by_their_words(proxy, upstream, rewrite):
     expected = ["t0", "t1", "t2", "t3", "t4"][2 if rewrite == "agno" else 0 :]
     assert await converse(proxy, upstream, rewrite, ANSWERS) == expected
-    assert proxy.notes() == ["reply_edited"] * (rewrite == "smolagents")
-    if rewrite == "smolagents":
-        assert outline(upstream.seen[-1])[3][0].endswith("Calling tools:\n")
+    assert proxy.notes() == []
 
 
-async def test_replies_that_differ_only_at_their_ends_are_found_with_more_after_them(
-    proxy, upstream
-):
-    answers = [f"Thought: I will look up the next order. <code>lookup({n})" for n in (1, 2, 300)]
-    assert await converse(proxy, upstream, "smolagents", answers) == ["t0", "t1", "t2"]
+async def test_they_do_so_when_the_last_call_has_been_trimmed_too(proxy, upstream):
+    upstream.will(reply(call()), reply(think("a")), reply("Found."))
+    chat = Chat(proxy.url, NAMED, **USER)
+    await chat.say("Look")
+    await chat.answer_calls()
+    chat.messages[:3] = request("A summary.")["messages"]
+    await chat.say("More")
+    assert thoughts_in(upstream.seen[-1]) == ["a"]
 
 
 async def test_the_second_of_two_equal_replies_is_not_lost_in_silence(proxy, upstream):
-    chat = Chat(proxy.url, NAMED)
+    chat = Chat(proxy.url, NAMED, **USER)
     for thought in ("a", "b"):
         upstream.will(reply(think(thought)), reply("Done."))
         await chat.say("Go")
@@ -81,7 +81,7 @@ async def test_the_second_of_two_equal_replies_is_not_lost_in_silence(proxy, ups
 )
 async def test_words_find_nothing_outside_their_conversation(proxy, upstream, other):
     await converse(proxy, upstream, "aider", ANSWERS[:1])
-    await post(proxy.url, request("Q0", said(ANSWERS[0]), "More"), NAMED | other)
+    await post(proxy.url, request("Q0", said(ANSWERS[0]), "More", **USER), NAMED | other)
     assert thoughts_in(upstream.seen[-1]) == []
 
 
@@ -90,14 +90,14 @@ async def test_words_find_nothing_outside_their_conversation(proxy, upstream, ot
 async def test_words_that_were_said_twice_find_neither_reply(proxy, upstream, rewrite, rest, plain):
     answers = ["Done.", "One.", "Two.", "Done.", *["Three."] * (rewrite == "agno")]
     assert await converse(proxy, upstream, rewrite, answers, plain=plain) == rest
-    assert proxy.notes() == ["rounds_lost"] * (plain != (0, 3))
+    assert proxy.notes() == ["rounds_lost"]
 
 
 async def test_a_faithful_client_may_repeat_words(proxy, upstream):
     upstream.will(
         reply(think("a")), reply("Done."), reply("Done."), reply(think("b")), reply("Done.")
     )
-    chat = Chat(proxy.url, NAMED)
+    chat = Chat(proxy.url, NAMED, **USER)
     for words in ("One", "Two", "Three", "Four"):
         await chat.say(words)
     assert thoughts_in(upstream.seen[-1]) == ["a", "b"] and proxy.notes() == []
@@ -105,7 +105,7 @@ async def test_a_faithful_client_may_repeat_words(proxy, upstream):
 
 async def test_an_apps_own_copy_of_a_reply_gets_no_thought(proxy, upstream):
     upstream.will(reply(think("a")), reply("Ok."))
-    chat = Chat(proxy.url, NAMED)
+    chat = Chat(proxy.url, NAMED, **USER)
     await chat.say("Hi")
     chat.messages += request("Here are the files.", said("Ok."))["messages"]
     await chat.say("More")
@@ -140,25 +140,18 @@ async def test_a_native_arm_does_not_take_the_place_of_a_tool_arm(proxy, upstrea
 
 
 @pytest.mark.parametrize(
-    ("after", "label", "opening", "restored"),
-    [
-        ("airline", {}, [], True),
-        ("default", NAMED, [], True),
-        ("default", {}, [call()], True),
-        ("default", {}, [], False),
-    ],
+    ("fields", "opening", "restored"), [(USER, [], True), ({}, [call()], True), ({}, [], False)]
 )
-async def test_a_switch_of_policy_midway(proxy, upstream, after, label, opening, restored):
-    chat = Chat(proxy.url, ARMS["none"] | label)
+async def test_a_switch_of_policy_midway(proxy, upstream, fields, opening, restored):
+    chat = Chat(proxy.url, ARMS["none"] | NAMED, **fields)
     if opening:
         upstream.will(reply(*opening))
         await chat.say("Look")
     upstream.will(reply(think("mine")), reply("Hello."))
     await chat.say(results_for(opening) or "Hi")
-    chat.headers = ARMS[after] | label
+    chat.headers = ARMS["airline"] | NAMED
     await chat.say("More")
     assert thoughts_in(upstream.seen[-1]) == ["mine"] * restored
-    assert proxy.notes() == ["rounds_left_out"] * (not restored)
 
 
 @pytest.fixture
@@ -174,20 +167,17 @@ def traffic(proxy, monkeypatch):
     return calls
 
 
-async def test_a_plain_unnamed_turn_costs_one_look_up_and_no_write(proxy, traffic):
-    chat = Chat(proxy.url)
-    for words in ("Hi", "More", "Thanks"):
-        await chat.say(words)
-    assert traffic == ["get", "get"]
-
-
-async def test_calls_that_were_made_elsewhere_cost_two_look_ups(proxy, traffic):
-    messages = ["Hi"]
-    for block in (call(), call()):
-        messages += [said([block]), {"role": "user", "content": results_for([block])}]
-        messages += [said("Found."), "More"]
-    await post(proxy.url, request(*messages))
-    assert traffic == ["get", "get"] and proxy.notes() == []
+@pytest.mark.parametrize(("label", "claim"), [(NAMED, []), ({}, ["put"])])
+async def test_a_turn_costs_one_look_up_one_write_and_a_claim_on_its_name(
+    proxy, upstream, traffic, stream, label, claim
+):
+    upstream.will(reply("Hello."), reply(think("a")), reply(call()))
+    upstream.split = 50
+    chat = Chat(proxy.url, label, stream=stream)
+    await chat.say("Hi")
+    await chat.say("Look")
+    await chat.answer_calls()
+    assert traffic == ["put", *["get", *claim, "put"] * 2]
 
 
 @pytest.mark.parametrize("repeated", [False, True], ids=["many records", "one record many times"])
@@ -208,27 +198,11 @@ async def test_max_held_mb_counts_restored_rounds(start, upstream, repeated):
 
 
 def test_assistant_messages_in_a_row_are_read_once(monkeypatch):
-    read, real = [], keys.live_calls
-    monkeypatch.setattr(keys, "live_calls", lambda blocks: read.append(len(blocks)) or real(blocks))
-    history = keys.History(Request(encode(request("Hi", *[said("a")] * 500, "More"))), b"")
+    read, real = [], digests.live_calls
+    monkeypatch.setattr(digests, "live_calls", lambda each: read.append(len(each)) or real(each))
+    body = Request(encode(request("Hi", *[said("a")] * 500, "More")))
+    history = keys.History(body, keys.Scope.of(b"", b"", None, None), ("tool", "none"))
     assert len(history.echoes[0].blocks) == 500 and sum(read) <= 3 * 500
-
-
-@pytest.fixture
-async def marked(start, tmp_path):
-    """A proxy on a store with copies, pointers, traces, claims and seals, as first written."""
-    (state := tmp_path / "state").mkdir()
-    with closing(sqlite3.connect(state / "turns.db")) as db:
-        db.executescript((ROOT / "tests/formats/store-1-marks.sql").read_text())
-    return await start(owner="route")
-
-
-async def test_stored_marks_are_still_read(marked, upstream):
-    for case in json.loads((ROOT / "tests/formats/requests-1-marks.json").read_text()):
-        await post(marked.url, request(*case["messages"]), case["headers"])
-        turn = marked.log("turn")[-1]
-        got = [thoughts_in(upstream.seen[-1]), marked.notes(), turn["conversation"]]
-        assert got == [case["thoughts"], case["notes"], case["conversation"]], case["shows"]
 
 
 async def test_purge_takes_a_conversations_marks_too(proxy, upstream):

@@ -1,12 +1,15 @@
 """What a conversation is called when its caller gives it no name."""
 
-import re
+import asyncio
+from collections import Counter
 
 import pytest
 
 from tests.support.chat import Chat, post, request, thoughts_in
 from tests.support.proxies import cli
 from tests.support.replies import call, reply, think
+
+BIRTHDAYS = {"Ann": "1990-01-01", "Bob": "1985-06-07"}
 
 
 @pytest.fixture(autouse=True)
@@ -20,42 +23,80 @@ async def names(proxy, chat, *said):
     return [turn["conversation"] for turn in proxy.log("turn")[-len(said) :]]
 
 
-@pytest.mark.parametrize("kind", ["plain", "thinking", "metered"])
+@pytest.mark.parametrize("mode", ["on", "off"])
 @pytest.mark.parametrize("shared", [1, 3])
-async def test_customers_are_two_from_the_turn_where_they_differ(start, upstream, kind, shared):
-    proxy = await start('think = "off"\nmeter = true' if kind == "metered" else None)
-    if kind == "thinking":
-        upstream.will(*[each for _ in range(20) for each in (reply(think("hm")), reply("Hello."))])
-    same = ["Hi", "A refund", "Yes"][:shared]
-    ann = await names(proxy, Chat(proxy.url), *same, "I am Ann", "Go on", "Thanks")
-    bob = await names(proxy, Chat(proxy.url), *same, "I am Bob", "Go on", "Thanks")
-    assert set(ann) == set(bob[:shared]) == {ann[0]}
-    (branch,) = set(bob[shared:])
-    assert re.fullmatch(rf"{ann[0]}-{shared + 1}-[0-9a-f]{{6}}", branch)
+@pytest.mark.parametrize("in_step", [True, False])
+async def test_twins_have_a_name_each_from_their_first_turn(start, mode, shared, in_step):
+    workers = [await start(think=mode), await start(think=mode)]
+    chats = {who: Chat("") for who in ("Ann", "Bob", "Cy")}
+    turns = [(who, step) for who in chats for step in range(shared + 2)]
+    names = {who: set() for who in chats}
+    for number, (who, step) in enumerate(sorted(turns, key=lambda turn: turn[in_step])):
+        chats[who].url = workers[number % 2].url
+        await chats[who].say(f"I am {who}" if step == shared else f"Step {step}")
+        names[who].add(workers[0].log("turn")[-1]["conversation"])
+    assert [len(each) for each in names.values()] == [1, 1, 1]
+    assert len(set.union(*names.values())) == 3
 
 
-async def test_customers_part_at_their_calls(proxy, upstream):
-    chats = [Chat(proxy.url), Chat(proxy.url)]
-    for chat in chats:
-        upstream.will(reply(think("hm")), reply(call()))
-        await chat.say("Hi")
-    for chat in chats:
+async def test_twins_who_all_come_at_once_do_not_mix(start):
+    workers = [await start(), await start()]
+    chats = [Chat(workers[number % 2].url) for number in range(20)]
+    for words in ("Hi", "A refund", "I am {}", "Thanks"):
+        await asyncio.gather(*(chat.say(words.format(n)) for n, chat in enumerate(chats)))
+    turns = Counter(turn["conversation"] for turn in workers[0].log("turn"))
+    assert [*turns.values()] == [4] * 20
+
+
+async def test_customers_who_start_from_one_opening_with_a_call_part(proxy, upstream):
+    upstream.will(reply(call()))
+    await (opening := Chat(proxy.url, system="Help.")).say("Load the catalogue")
+    for who in ("Ann", "Bob"):
+        chat = Chat(proxy.url, system=f"Help {who}.")
+        chat.messages = [*opening.messages]
         await chat.answer_calls()
-    for chat in chats:
-        await chat.say("Thanks")
-    opening, _, ann, bob, *later = [turn["conversation"] for turn in proxy.log("turn")]
-    assert opening == ann != bob and later == [ann, bob]
+        await chat.say("More")
+    _, ann, ann_again, bob, bob_again = [turn["conversation"] for turn in proxy.log("turn")]
+    assert ann == ann_again != bob == bob_again
 
 
-async def test_another_replica_gives_the_same_names_once_a_turn_has_stored(start, upstream):
-    first, second = await start(), await start()
-    ann, bob = Chat(first.url), Chat(second.url)
-    upstream.will(reply("Hello."), reply(think("hm")), reply("Hello, Ann."))
-    opening, _ = await names(first, ann, "Hi", "I am Ann")
-    _, branch = await names(second, bob, "Hi", "I am Bob")
-    ann.url, bob.url = bob.url, ann.url
-    assert await names(first, bob, "More") == [branch] != [opening]
-    assert await names(second, ann, "More") == [opening]
+async def test_a_request_that_is_sent_again_stays_in_its_chat(proxy, upstream):
+    chat = Chat(proxy.url)
+    first = await names(proxy, chat, "Hi", "I am Ann")
+    del chat.messages[2:]
+    upstream.will(reply("Welcome."))
+    assert await names(proxy, chat, "I am Ann", "More") == first
+
+
+async def test_after_a_call_an_edit_stays_in_its_chat(proxy, upstream):
+    upstream.will(reply(call()))
+    await (chat := Chat(proxy.url)).say("Look")
+    await chat.answer_calls()
+    await chat.say("Give this chat a title")
+    del chat.messages[-2:]
+    await chat.say("More")
+    assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        "2026-12-31T23:59:{:02}.123456+01:00",
+        "Thursday, December {}, 2026 at 9:05 PM",
+        "{} Dec 2026, 9pm",
+        "12/{}/2026",
+        "17987654{}",
+        "2026年12月{}日",
+    ],
+)
+async def test_a_prompt_with_the_time_in_it_is_one_chat_with_its_rounds(proxy, upstream, clock):
+    chat = Chat(proxy.url)
+    for number in (28, 29, 30):
+        chat.fields["system"] = f"It is {clock.format(number)}. Help."
+        upstream.will(reply(think(str(number))), reply(f"Answer {number}."))
+        await chat.say("Go on")
+    assert thoughts_in(upstream.seen[-1]) == ["28", "29", "30"]
+    assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
 
 
 async def test_a_count_of_tokens_takes_no_name(proxy):
@@ -70,10 +111,21 @@ async def test_a_count_of_tokens_takes_no_name(proxy):
 async def test_purging_one_customer_leaves_the_other(proxy, upstream):
     chats = {name: Chat(proxy.url) for name in ("Ann", "Bob")}
     for name, chat in chats.items():
-        upstream.will(reply("Hello."), reply(think(name)), reply("Welcome."))
+        upstream.will(reply(think(f"{name} came")), reply("Hello."))
+        upstream.will(reply(think(name)), reply("Welcome."))
         _, last = await names(proxy, chat, "Hi", f"I am {name}")
     cli("purge", "--state-dir", proxy.state_dir, "--conversation", last)
-    assert proxy.thoughts() == ["Ann"]
-    for name, chat in chats.items():
-        await chat.say("More")
-        assert thoughts_in(upstream.seen[-1]) == ["Ann"] * (name == "Ann")
+    assert proxy.thoughts() == ["Ann came", "Ann"]
+    assert not any(b"Bob" in path.read_bytes() for path in proxy.state_dir.iterdir())
+    await chats["Ann"].say("More")
+    assert thoughts_in(upstream.seen[-1]) == ["Ann came", "Ann"]
+
+
+async def test_a_purged_customer_does_not_get_the_others_thought(proxy, upstream):
+    chats = {who: Chat(proxy.url, system=f"Born on {day}.") for who, day in BIRTHDAYS.items()}
+    for who, chat in chats.items():
+        upstream.will(reply(think(who)), reply("Hello."))
+        (last,) = await names(proxy, chat, "Hi")
+    cli("purge", "--state-dir", proxy.state_dir, "--conversation", last)
+    await chats["Bob"].say("More")
+    assert thoughts_in(upstream.seen[-1]) == []

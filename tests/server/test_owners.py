@@ -1,4 +1,4 @@
-"""Who owns a record, what a shared record may hold, and the note when rounds stay out."""
+"""Who owns a record, what a shared record may hold, and which tokens share an owner."""
 
 import json
 import sqlite3
@@ -9,10 +9,11 @@ import pytest
 
 from proxy.core.history import records
 from proxy.core.history.keys import policy_keys
-from tests.support.chat import Chat, post, request, thoughts_in
-from tests.support.replies import call, reply, text, think, thinking
+from tests.support.chat import Chat, post, request, results_for, thoughts_in
+from tests.support.replies import Raw, call, encode, reply, text, think, thinking
+from tests.support.upstream import Upstream
 
-OLD, NEW = "token-before-the-refresh", "token-after-the-refresh"
+OLD, NEW = "key-before-the-change", "key-after-the-change"
 BY_HEADER = '[routes.a]\nowner = "header:X-User"\n[routes.b]\nowner = "header:x-user"'
 
 
@@ -34,7 +35,7 @@ def rows(proxy):
     ("owner", "restored"),
     [("credential", []), ("route", ["a", "b"]), ("header:x-user", ["a", "b"])],
 )
-async def test_a_refreshed_token(start, upstream, owner, restored):
+async def test_a_changed_key(start, upstream, owner, restored):
     proxy = await start(owner=owner)
     upstream.will(reply(think("a")), reply("Hello."), reply(think("b")), reply(call()))
     chat = Chat(proxy.url, bearer(OLD, **{"x-user": "ann"}))
@@ -43,7 +44,53 @@ async def test_a_refreshed_token(start, upstream, owner, restored):
     chat.headers |= bearer(NEW)
     await chat.answer_calls()
     assert thoughts_in(upstream.seen[-1]) == restored
-    assert proxy.notes() == ([] if restored else ["rounds_lost"])
+
+
+VERTEX = "/v1/projects/{}/locations/global/publishers/anthropic/models/claude-sonnet-4-6:rawPredict"
+TOKENS = ["ya29.a0-{}", "eyJhbGci.eyJpc3Mi.{}", "sk-ant-oat01-{}", "bedrock-api-key-{}"]
+
+
+@pytest.mark.parametrize("token", TOKENS)
+async def test_a_refreshed_token_keeps_its_rounds_and_its_chat(proxy, upstream, token):
+    upstream.will(reply(think("a")), reply("Hello."), reply(think("b")), reply(call()))
+    chat = Chat(proxy.url, bearer(token.format("one")))
+    await chat.say("Hi")
+    await chat.say("Look it up")
+    chat.headers = bearer(token.format("two"))
+    await chat.answer_calls()
+    assert thoughts_in(upstream.seen[-1]) == ["a", "b"]
+    assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
+
+
+@pytest.mark.parametrize(("token", "thoughts"), [("ya29.one", ["mine"]), ("ya29.two", [])])
+async def test_a_name_and_a_users_id_do_not_cross_tokens(proxy, upstream, token, thoughts):
+    named, user = {"x-think-conversation": "1"}, {"metadata": {"user_id": "ann"}}
+    upstream.will(reply(think("mine")), reply("Hello."))
+    await post(proxy.url, request("I am Ann", **user), bearer("ya29.one", **named))
+    guess = request("Hi", {"role": "assistant", "content": "Hello."}, "More", **user)
+    await post(proxy.url, guess, bearer(token, **named))
+    assert thoughts_in(upstream.seen[-1]) == thoughts
+
+
+@pytest.mark.parametrize(
+    ("token", "project", "returns"),
+    [("two", "shop", True), ("two", "bank", False), ("sk-a-gateways-key", "shop", False)],
+)
+async def test_on_vertex_tokens_share_an_owner_for_each_project(
+    proxy, upstream, token, project, returns
+):
+    rounds = [
+        Upstream.message(request("Hi"), each) for each in (reply(think("mine")), reply(call()))
+    ]
+    upstream.will(*[Raw(encode(each)) for each in (*rounds, rounds[1])])
+    first = await post(proxy.url, request("Hi"), bearer("one"), VERTEX.format("shop"))
+    content = first.message()["content"]
+    said = [
+        {"role": "assistant", "content": content},
+        {"role": "user", "content": results_for(content)},
+    ]
+    await post(proxy.url, request("Hi", *said), bearer(token), VERTEX.format(project))
+    assert (b"mine" in upstream.received[-1].data) == returns
 
 
 @pytest.mark.parametrize(
@@ -62,7 +109,6 @@ async def test_another_user_or_route_is_another_owner(start, upstream, toml, pat
     chat.url, chat.headers = proxy.url + path, {"x-user": user}
     await chat.answer_calls()
     assert thoughts_in(upstream.seen[-1]) == []
-    assert "under another owner" in chat.answer.headers["x-think-note"]
 
 
 @pytest.mark.parametrize("values", [[], [" "], ["ann", "bob"]])
@@ -133,31 +179,6 @@ async def test_a_policy_takes_on_nobodys_key(start, upstream, tmp_path, by_first
     assert upstream.seen[-1]["system"] == [text(kept)]
     assert proxy.notes()[0] == ("policy_lost" if by_first_release else "policy_pinned")
     assert not [sent for sent in upstream.received if NEW.encode() in sent.data]
-
-
-@pytest.mark.parametrize("thinks", [True, False])
-@pytest.mark.parametrize("known_by", ["call", "call before", "name"])
-async def test_rounds_lost_is_noted_on_each_turn_if_there_were_any(
-    proxy, upstream, known_by, thinks
-):
-    label = {"x-think-conversation": "order-1"} if known_by == "name" else {}
-    chat, thought = Chat(proxy.url, bearer(OLD, **label)), [reply(think("private"))] * thinks
-    if known_by == "name":
-        upstream.will(*thought, reply("Found."))
-        await chat.say("Hi")
-    else:
-        rounds = [reply(call()), reply("Found.")]
-        at = 0 if known_by == "call" else 1
-        upstream.will(*rounds[:at], *thought, *rounds[at:])
-        await chat.say("Hi")
-        await chat.answer_calls()
-    chat.headers |= bearer(NEW)
-    upstream.will(reply(call()))
-    await chat.say("More")
-    await chat.answer_calls()
-    assert [proxy.notes(-2), proxy.notes(-1)] == [["rounds_lost"] * thinks] * 2
-    note = chat.answer.headers.get("x-think-note", "")
-    assert ("set the route's owner" in note) == thinks and "private" not in note
 
 
 async def test_two_owners_who_use_one_name_lose_nothing(proxy, upstream):

@@ -84,8 +84,7 @@ async def test_a_relayed_stream_is_not_buffered_and_a_cut_is_a_cut(proxy, upstre
         gate.set()
         assert b"event: error" in await got.read()
     upstream.will(reply("Hello.", fault="cut", after=1))
-    with pytest.raises(aiohttp.ClientPayloadError):
-        await post(proxy.url, request("Hi"), {"x-think": "off"})
+    assert (await post(proxy.url, request("Hi"), {"x-think": "off"})).status == 502
 
 
 @pytest.mark.parametrize("coding", CODINGS)

@@ -143,9 +143,9 @@ async def test_the_way_a_client_echoes_text_does_not_matter(proxy, upstream, ech
     await Chat(proxy.url, system=[text(header.format(1)), text("Be kind.")]).say("Hi")
     question = {"role": "user", "content": [text("Hi", **MARKER)]}
     system = [text(header.format(2)), text("Be kind.", **MARKER)]
-    await post(
-        proxy.url, request(question, {"content": echo, "role": "assistant"}, "More", system=system)
-    )
+    messages = (question, {"content": echo, "role": "assistant"}, "More")
+    tools = [dict(reversed(LOOKUP.items())) | MARKER]
+    await post(proxy.url, request(*messages, system=system, tools=tools))
     assert outline(upstream.seen[-1])[1:4] == [["One.", "think: x"], ["noted"], ["Two."]]
     assert upstream.seen[-1]["system"][:2] == system
 

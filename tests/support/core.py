@@ -1,8 +1,11 @@
 """Drive the core with no server: plans from a store in memory, and turns from scripted bytes."""
 
 import json
+import zlib
 from datetime import UTC, datetime
 
+from proxy.core.history import visits
+from proxy.core.history.visits import Arrival
 from proxy.core.plan import Options
 from proxy.core.policy import models
 from proxy.core.policy.prompt import Policy
@@ -11,7 +14,7 @@ from proxy.core.turn.entry import Link, RoundDetail, TurnEntry
 from proxy.core.turn.machine import Finished, Note, RoundEnd, Send, Thought, TurnMachine
 from proxy.core.wire.errors import Failure
 from proxy.core.wire.request import Request
-from proxy.engine.run import prepare
+from proxy.engine.run import prepare, serve
 from proxy.engine.storage import NoRecords
 from tests.support import replies, rules
 from tests.support.chat import LOOKUP, Answer, request, results_for
@@ -29,6 +32,19 @@ class Memory(NoRecords):
     async def get(self, keys):
         return {key: self.stored[key] for key in keys if key in self.stored}
 
+    async def put(self, records):
+        first = {key: self.stored.setdefault(key, data) for key, data in records.items()}
+        return {key: data for key, data in first.items() if data != records[key]}
+
+
+def without_a_loop(work):
+    """A store in memory never makes the engine wait."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("it waited")
+
 
 def make_plan(
     body, think="tool", stored=None, owner=b"ours", policy=None, label=None, guards=None, **route
@@ -36,12 +52,9 @@ def make_plan(
     request = Request(body)
     policy = policy or Policy("test", "Check first.")
     model = models.describe(request.model)
-    options = Options(Route(**route), think, policy, model, owner, label, guards=guards)
-    try:  # a store in memory never makes it wait, so it needs no event loop
-        prepare(request, options, Memory(stored or {})).send(None)
-    except StopIteration as done:
-        return done.value
-    raise AssertionError("prepare waited")
+    arrival = Arrival(new_name=f"{zlib.crc32(body):012x}")
+    options = Options(Route(**route), think, policy, model, owner, label, guards, arrival=arrival)
+    return without_a_loop(prepare(request, options, Memory({} if stored is None else stored)))
 
 
 class Driver:
@@ -127,7 +140,7 @@ class Conversation:
         for answer in rounds:
             self._round(turn, answer)
         if isinstance(turn.outcome, Finished):
-            self.stored = turn.outcome.records | self.stored  # as in the store, the first stays
+            without_a_loop(serve(visits.keep(turn.outcome.records), Memory(self.stored)))
             kind = "text/event-stream" if turn.outcome.streams else "application/json"
             data = turn.sent + turn.outcome.data
             turn.message = Answer(200, {"Content-Type": kind}, data).message()

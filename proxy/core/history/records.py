@@ -1,4 +1,4 @@
-"""What the store holds. Each record is JSON with `v`, the format's version.
+"""What the store holds, and how the core asks for it. Each record is JSON with `v`, its version.
 
 Its first field tells `purge` what it is, even if the rest is sealed or damaged:
 
@@ -6,29 +6,39 @@ Its first field tells `purge` what it is, even if the rest is sealed or damaged:
 - `made`: a record that holds only digests, and goes with the conversation that has this `tag`;
 - `policy`: a policy's text, which belongs to no conversation and no owner.
 
-All but a policy end in a `Stamp`, unless the first release wrote them.
+Those of a conversation end in a `Stamp`, except the oldest.
 """
 
 import re
+from collections.abc import Generator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
-from proxy.core.history.keys import digest
+from proxy.core.history.digests import digest, unique_ids
+from proxy.core.history.keys import Chain
 from proxy.core.policy.prompt import Injection, Policy
 from proxy.core.wire.blocks import THINKING, as_blocks, live_calls
 from proxy.core.wire.codec import Json, WrongShape, dumps, loads, loads_or_none
 
+T = TypeVar("T")
+Stored = Mapping[bytes, bytes]
+#: Work that needs the store, which the core can't reach. It yields a list of keys, and is sent what
+#: is stored under them. Or it yields records to write, and is sent those that were there first.
+Asking = Generator[list[bytes] | dict[bytes, bytes], Stored, T]
+
 VERSION = 1
 _SMALL = 4096  # bytes
-_SEAL_START = b"\x1e"
-_SEAL = re.compile(_SEAL_START + rb"[0-9a-f]{32}")
 _NAME = re.compile(rb'\{"conversation":("(?:[^"\\]++|\\.)*+")')
 _TAG = re.compile(rb'\{"made":"([0-9a-f]+)"')
 _STAMP = re.compile(rb',"of":\["(\w*)","(\w*)"\]\}\Z')
 _LONGEST_STAMP = 80  # bytes
+
+
+class ReadFailed(Exception):
+    """Thrown into `Asking` work, since to go on would take a failure for a miss."""
 
 
 class Step(Struct):
@@ -37,7 +47,7 @@ class Step(Struct):
     content: list[Json]
     #: Positions in `content` that the caller did not see.
     hidden: list[int] = field(default_factory=list)
-    #: Results of its think calls.
+    #: The results of its hidden calls, or one text block that says why its words were stopped.
     results: list[Json] = field(default_factory=list)
 
 
@@ -58,6 +68,14 @@ class ReplyRecord(Struct):
     #: The reply was written with all earlier thinking left out. The API wants it to stay out.
     drops_earlier_thinking: bool = field(default=False, name="fresh")
     v: int = VERSION
+
+    def fits(self, echo: list[Json]) -> bool:
+        """Two replies with the same words are still two if their signatures or server calls differ.
+
+        Clients may drop those blocks, so an echo with none may be either.
+        """
+        echoed = unique_ids(echo)
+        return not echoed or not set(echoed).isdisjoint(self.unique_ids)
 
     def has_hidden_thinking(self) -> bool:
         return any(
@@ -81,13 +99,15 @@ class ThreadRecord(Struct):
     #: The last round's calls, by id, with their names, and the results that the proxy owes.
     calls: dict[str, str]
     results: list[Json]
-    chain: tuple[str, bool]
     #: `thinking` as the caller gave it on creation, and as it went upstream.
     thinking: tuple[Any, Any]
+    #: None in the oldest records.
+    so_far: Chain | None = None
+    #: As in a `Visit`.
+    cached: bool = False
     v: int = VERSION
 
     def check(self) -> None:
-        bytes.fromhex(self.chain[0])
         _check_results(self.results, [*self.calls])
 
 
@@ -97,55 +117,29 @@ class PolicyRecord(Struct):
     policy: Policy
     v: int = VERSION
 
-    def check(self) -> None:
-        """Its types say it all."""
 
-
-class Pointer(Struct):
-    """From a reply's words to its key. See `by_text`."""
+class Visit(Struct):
+    """A reply was given here, with or without a thought. See `visits`."""
 
     made: str
-    key: str
-    #: The digest of the words, and how many bytes they are.
-    words: str
-    length: int
-    has_rounds: bool
-    #: An echo that was added to must follow the same history. The first release did not ask that.
-    needs_chain: bool = False
-    #: A `by_text.sketch` of what the reply answered. The first release kept none.
-    question: str = ""
+    context: bytes
+    #: When its turn began, in seconds since 1970.
+    at: float
+    #: The name that the proxy gave its conversation. Empty if the caller gave one.
+    name: str
+    #: Its turn left a prefix in the prompt cache that is worth reading again.
+    cached: bool = False
     v: int = VERSION
-
-    def check(self) -> None:
-        bytes.fromhex(self.key)
-        int(self.question or "0", 16)
-
-
-class Receipt(Struct):
-    """Someone has stored hidden rounds, so a miss under another owner can be explained.
-
-    Neither its key nor it holds any words. All that another owner can learn is that a call's id,
-    or a name and a whole reply, which it has, were in use.
-    """
-
-    made: str
-    #: A digest of the owner and the receipt's key, by which an owner knows its own.
-    writer: str
-    v: int = VERSION
-
-    def check(self) -> None:
-        """Its types say it all."""
 
 
 class Claim(Struct):
-    """The way that the first conversation took at a fork. See `names`."""
+    """The first turn to take something. `way` is the same if that request is sent again."""
 
     made: str
-    way: str
+    way: bytes
+    #: Sets apart two that claim at once in the same way.
+    by: str = ""
     v: int = VERSION
-
-    def check(self) -> None:
-        """Its types say it all."""
 
 
 class ArmRecord(Struct):
@@ -156,35 +150,33 @@ class ArmRecord(Struct):
     arm: str | None
     #: The split that the arm was drawn from.
     weights: dict[str, float] | None = None
+    #: When its first request came, and how many messages that had.
+    at: float = 0
+    messages: int = 0
     v: int = VERSION
-
-    def check(self) -> None:
-        """Its types say it all."""
 
 
 def _check_results(results: list[Json], calls: list[object]) -> None:
     for result in as_blocks(results):
-        if "tool_use_id" not in result or result["tool_use_id"] not in calls:
+        answers_a_call = "tool_use_id" in result and result["tool_use_id"] in calls
+        if not answers_a_call and result["type"] != "text":
             raise WrongShape("a result answers no call")
 
 
-Record = TypeVar(
-    "Record", ReplyRecord, ThreadRecord, PolicyRecord, Pointer, Receipt, Claim, ArmRecord
-)
-_DECODERS: dict[type, msgspec.json.Decoder[Any]] = {
-    kind: msgspec.json.Decoder(kind)
-    for kind in (ReplyRecord, ThreadRecord, PolicyRecord, Pointer, Receipt, Claim, ArmRecord)
-}
+Record = TypeVar("Record", ReplyRecord, ThreadRecord, PolicyRecord, Visit, Claim, ArmRecord)
 
 
-def decode(data: bytes, kind: type[Record]) -> Record | None:
-    """None for a record that is damaged, or from a later release."""
+def decode(data: bytes | None, kind: type[Record]) -> Record | None:
+    """None for a record that is missing, damaged, or from a later release."""
+    if data is None:
+        return None
     try:
         try:
-            record: Record = _DECODERS[kind].decode(data)
+            record = msgspec.json.decode(data, type=kind)
         except ValueError:  # msgspec refuses lone surrogates, which real histories hold
             record = msgspec.convert(loads(data), kind)
-        record.check()
+        if isinstance(record, ReplyRecord | ThreadRecord):
+            record.check()
     except (ValueError, RecursionError, WrongShape):
         return None
     return record if record.v == VERSION else None
@@ -212,18 +204,9 @@ def tag(conversation: str) -> str:
     return digest(dumps(conversation)).hex()
 
 
-def placeholder(conversation: str) -> bytes:
-    """A record that only has to be there, as under a `seen_key`."""
-    return dumps({"made": tag(conversation), "v": VERSION})
-
-
-def receipt(owner: bytes, key: bytes, conversation: str) -> bytes:
-    return dumps(Receipt(tag(conversation), digest(owner, key).hex()))
-
-
-def is_anothers_receipt(data: bytes, owner: bytes, key: bytes) -> bool:
-    found = decode(data, Receipt)
-    return found is not None and found.writer != digest(owner, key).hex()
+def placeholder(made: str) -> bytes:
+    """A record that only has to be there. `made` is a `tag`, or empty for one that is nobody's."""
+    return dumps({"made": made, "v": VERSION})
 
 
 def is_shared(data: bytes) -> bool:
@@ -253,7 +236,7 @@ class Stamp(NamedTuple):
 
     def put_on(self, record: bytes) -> bytes:
         """As a last field, which every decoder skips."""
-        if record.startswith(b'{"policy":') or not record.endswith(b"}"):
+        if record.startswith((b'{"policy":', b'{"made":""')) or not record.endswith(b"}"):
             return record
         return b'%b,"of":%b}' % (record[:-1], dumps(self))
 
@@ -261,52 +244,3 @@ class Stamp(NamedTuple):
     def of(cls, record: bytes) -> "Stamp":
         found = _STAMP.search(record[-_LONGEST_STAMP:])
         return cls(found[1].decode(), found[2].decode()) if found else cls()
-
-
-def is_stamped(record: bytes) -> bool:
-    return bool(_STAMP.search(record[-_LONGEST_STAMP:]))
-
-
-def seal(record: bytes, secrets: list[str]) -> bytes:
-    """Keep credentials out of the store, even when the model repeats one.
-
-    Each is swapped for a seal: a byte that JSON never holds, and a digest of the credential. It is
-    put back only for a request that has that same credential. With a shared owner or a refreshed
-    token, the reader has another, and gets `[credential]`.
-    """
-    if is_shared(record):  # a key that is a word of a policy was not taken from anyone
-        return record
-    found = [form for form in map(_in_json, secrets) if form in record]
-    if not found:
-        return record
-    longest_first = b"|".join(map(re.escape, sorted(found, key=len, reverse=True)))
-    name, colon, rest = record.partition(b":")  # `purge` reads the first field by its name
-    return name + colon + re.sub(longest_first, lambda match: _seal_of(match[0]), rest)
-
-
-def unseal(record: bytes, secrets: list[str]) -> bytes:
-    if _SEAL_START not in record:
-        return record
-    known = {_seal_of(form): form for form in map(_in_json, secrets)}
-    return _SEAL.sub(lambda match: known.get(match[0], b"[credential]"), record)
-
-
-def unseal_by_position(record: bytes, credentials: list[str]) -> bytes:
-    """The first release wrote a credential's position among the caller's in its place.
-
-    That is safe in a record that only the same credentials can find. A policy that was sealed so
-    stays as it is, and counts as damaged.
-    """
-    for position, credential in enumerate(credentials):
-        if position in record and not is_shared(record):
-            secret = credential.encode("utf-8", "surrogateescape")
-            record = record.replace(bytes([position]), secret)
-    return record
-
-
-def _in_json(secret: str) -> bytes:
-    return dumps(secret)[1:-1]
-
-
-def _seal_of(secret: bytes) -> bytes:
-    return _SEAL_START + digest(b"seal", secret).hex().encode()

@@ -53,7 +53,7 @@ def restore(messages: list[Json], echoes: list[Echo], found: Found, hides: bool)
     """`hides` says whether the think tool is the proxy's in this request."""
     restored = Restored()
     end = len(messages)
-    if echoes and echoes[-1].stop == end:
+    if echoes and not echoes[-1].is_finished:
         last = echoes[-1]
         restored.unfinished = Unfinished(last.blocks, [Step(last.blocks)], messages[last.start :])
         end = last.start
@@ -145,7 +145,7 @@ def _steps(
             for block in blocks
             if block["type"] not in THINKING or identity(block) not in record.dropped_thinking
         ]
-    # Think calls need the tool. Rounds that a checkpoint held without it can always go back.
+    # Think calls need the tool. Rounds that a review held without it can always go back.
     if record.steps and (hides or not record.injection.hides):
         summary, blocks = _split_off_summary(blocks, record)
         steps, edited = _splice(record.steps, blocks, keep_thinking)
@@ -229,7 +229,7 @@ def _splice(steps: list[Step], echo: list[Json], keep_thinking: bool) -> tuple[l
         _add(fitted, texts if split is None else [], added)
     for step in fitted:  # an edit can void a call, as a `fallback` block does
         live = [call.get("id") for call in live_calls(step.content)]
-        step.results = [result for result in step.results if result["tool_use_id"] in live]
+        step.results = [r for r in step.results if r["type"] == "text" or r["tool_use_id"] in live]
     return fitted, edited or bool(added)
 
 
@@ -271,7 +271,7 @@ def _split_text(stored: list[Json], echoed: list[Json]) -> list[Json] | None:
 def _add(steps: list[Step], texts: list[Json], blocks: list[Json]) -> None:
     """Put what the caller wrote itself in the last message: text after thinking, the rest last."""
     last = steps[-1]
-    if last.results and len(last.results) == len(live_calls(last.content)):
+    if last.results and len(last.results) >= len(live_calls(last.content)):
         steps.append(last := Step([]))
     at = next(
         (n for n, block in enumerate(last.content) if block["type"] not in THINKING),
@@ -318,7 +318,7 @@ def with_results(message: Json, results: list[Json], order: list[object]) -> Jso
     own = as_blocks(message.get("content"))
     content, taken = [], 0
     for result in results:
-        ours = place[str(result["tool_use_id"])]
+        ours = place.get(str(result.get("tool_use_id")), -1)  # or it is a text, which goes first
         while taken < len(own) and own[taken]["type"] == "tool_result":
             if place.get(str(own[taken].get("tool_use_id")), -1) > ours:
                 break

@@ -3,7 +3,7 @@
 from hashlib import sha256
 from math import log
 
-from proxy.core.history.keys import digest
+from proxy.core.history.digests import digest
 from proxy.core.policy.routes import Split
 from proxy.core.wire.codec import dumps
 

@@ -5,7 +5,8 @@ round followed. So each threaded reply stores the id that the thread really stan
 """
 
 from proxy.core.history import records
-from proxy.core.history.records import ThreadRecord
+from proxy.core.history.keys import thread_key
+from proxy.core.history.records import Asking, ReadFailed, ThreadRecord
 from proxy.core.history.restore import with_results
 from proxy.core.wire.blocks import role
 from proxy.core.wire.codec import Json
@@ -15,9 +16,18 @@ from proxy.core.wire.request import Request
 _RESEND = "Send the whole history instead."
 
 
-def position(stored: bytes) -> ThreadRecord:
-    """The thread's record, or an error from which the SDKs recover by sending the history."""
-    record = records.decode(stored, ThreadRecord)
+def position(message_id: str, owners: list[bytes], is_off: bool) -> Asking[ThreadRecord | None]:
+    """The thread's record, or an error from which the SDKs recover by sending the history.
+
+    With thinking off, a thread that the proxy never saw has no record and needs none.
+    """
+    try:
+        stored = yield [thread_key(owner, message_id) for owner in owners]
+    except ReadFailed:
+        stored, is_off = {}, False
+    if is_off and not stored:
+        return None
+    record = records.decode(next(iter(stored.values()), None), ThreadRecord)
     if record is None:
         # With this code even an explicit thread starts anew, so a bad store fails no request.
         raise ApiError(404, f"this thread is not in the store. {_RESEND}", code="thread_not_found")

@@ -4,10 +4,14 @@ One goes at the end of the system prompt, and one at the end of each round's mes
 long turn, a third goes where the last request ended. They are block markers, which every platform
 takes. Only the bytes that go upstream get them: keys and records are made without, and signatures
 do not cover them.
+
+Markers cost money if what they store is not read: when the prompt has the time in it, or the user
+takes ten minutes to answer. So an `Account` keeps what they really saved, and they stop in debt.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec import Raw
@@ -25,6 +29,36 @@ _MENTION = re.compile(rb'"cache_control"')
 _DATA = ("input", "input_schema", "input_examples")
 #: User messages in a row, the newest first, and the blocks of the reply that they follow.
 _Exchange = tuple[list[Json], list[Json]]
+_LIFE_SECONDS = 300
+#: As shares of the input price.
+_READ_SAVES, _WRITE_COSTS = 0.9, 0.25
+#: The share of a caller's input that may be lost in finding out whether markers pay again.
+_ALLOWANCE = 0.02
+#: In turns' worth of input. With more credit, an app that has changed would lose for too long.
+_MOST_CREDIT = 4
+
+
+@dataclass(slots=True)
+class Account:
+    """What markers have saved on one kind of request, in input tokens."""
+
+    credit: float = 0
+
+    def settle(self, usage: Mapping[str, int]) -> None:
+        """Take in a turn's billed tokens, whether or not it had markers."""
+        size = sum(count for name, count in usage.items() if name.endswith("input_tokens"))
+        gain = saving(usage) + _ALLOWANCE * size
+        self.credit = min(self.credit + gain, max(self.credit, _MOST_CREDIT * size))
+
+
+def saving(usage: Mapping[str, int]) -> float:
+    """In input tokens. It is below zero if the writes cost more than the reads saved."""
+    read, written = usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]
+    return _READ_SAVES * read - _WRITE_COSTS * written
+
+
+def is_alive(written: float, now: float) -> bool:
+    return now - written < _LIFE_SECONDS
 
 
 def decide(request: Request, has_tools: bool) -> str:

@@ -1,38 +1,27 @@
 """What to store about a finished turn, so that a later one can restore it."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 
-from proxy.core.history import by_text, records
-from proxy.core.history.keys import (
-    Arm,
-    Chain,
-    after_call_key,
-    call_key,
-    first_call_id,
-    in_call_key,
-    policy_keys,
-    reply_keys,
-    said_key,
-    seen_key,
-    thread_key,
-    unique_ids,
-    words,
-)
-from proxy.core.history.records import PolicyRecord, ReplyRecord, Step, ThreadRecord
-from proxy.core.history.restore import is_said
+from proxy.core.history import digests, records
+from proxy.core.history.keys import EARLY, Chain, policy_keys, thread_key
+from proxy.core.history.records import PolicyRecord, ReplyRecord, Step, ThreadRecord, Visit
+from proxy.core.history.restore import Unfinished, is_said
 from proxy.core.plan import Plan
+from proxy.core.policy import cache
 from proxy.core.turn.reply import Reply
 from proxy.core.turn.transcript import NOTED, Transcript, to_thoughts
+from proxy.core.wire import usage
 from proxy.core.wire.blocks import (
     THINKING,
     call_names,
     has_thinking,
     identity,
-    live_calls,
     without_marker,
 )
 from proxy.core.wire.codec import Json, dumps, plain
 from proxy.core.wire.rounds import Round, wants_results
+from proxy.core.wire.sse import BrokenStream
 
 
 @dataclass(slots=True)
@@ -47,28 +36,51 @@ class _WholeTurn:
     shown_id: str
     #: The id that a thread goes on from, or None if it stands at a call that has no answer.
     last_id: str | None
+    #: As in a `Visit`.
+    cached: bool = False
 
 
 def finished_records(
     plan: Plan, transcript: Transcript, reply: Reply, first: Round, last: Round
 ) -> dict[bytes, bytes]:
     """`last` is the round that ended the turn, which the transcript does not have yet."""
-    stored = {}
-    thinks = any(block.kind in THINKING for block in last.blocks)
-    if thinks or not reply.untouched or _needs_plain_reply(plan):
-        # A round may call both `think` and the caller's tools. The think results are stored, and
-        # go upstream with the caller's results in the next turn.
+    # A round may call both `think` and the caller's tools. The think results are stored, and
+    # go upstream with the caller's results in the next turn.
+    try:
         step = transcript.add(last, to_thoughts(last, NOTED) if wants_results(last) else {})
-        all_answered = len(step.results) == sum(block.think for block in last.blocks)
-        turn = _WholeTurn(
-            transcript.steps(),
-            reply.content(),
-            shown_id=str(first.message.get("id")),
-            last_id=str(last.message.get("id")) if all_answered else None,
-        )
-        stored = _turn_records(plan, turn)
-    if calls := last.shown_calls():
-        stored |= _call_records(plan, calls[0].value())
+    except BrokenStream:
+        if reply.untouched:  # a stream that is only passed on may hold anything
+            return {}
+        raise
+    all_answered = len(step.results) == sum(block.think for block in last.blocks)
+    turn = _WholeTurn(
+        transcript.steps(),
+        reply.content(),
+        shown_id=str(first.message.get("id")),
+        last_id=str(last.message.get("id")) if all_answered else None,
+        cached=_is_cached(plan, last),
+    )
+    return _turn_records(plan, turn)
+
+
+def early_records(plan: Plan, transcript: Transcript, running: Round) -> dict[bytes, bytes]:
+    """For an app that hangs up as soon as it has a whole call. It adds to `transcript`."""
+    so_far = copy(running)
+    so_far.blocks = [block for block in running.blocks if block.closed]
+    transcript.add(so_far, to_thoughts(so_far, NOTED))
+    steps = transcript.steps()
+    shown = [
+        block | {"thinking": ""} if plan.injection.blanks and "thinking" in block else block
+        for step in steps
+        for position, block in enumerate(step.content)
+        if position not in step.hidden
+    ]
+    if not (call := digests.call_key(plan.options.owner, shown)):
+        return {}  # its key covers its words, which may go on
+    turn = _WholeTurn(steps, shown, "", None, _is_cached(plan, running))
+    stored = _turn_records(replace(plan, thread=None, unfinished=Unfinished()), turn)
+    if call in stored:  # records never change, so that key is left to the whole reply
+        stored[call + EARLY] = stored.pop(call)
     return stored
 
 
@@ -78,71 +90,39 @@ def paused_records(plan: Plan, transcript: Transcript, reply: Reply) -> dict[byt
     return _turn_records(replace(plan, thread=None), turn)
 
 
-def _needs_plain_reply(plan: Plan) -> bool:
-    """Whether even a reply with nothing hidden and no thinking must be remembered."""
-    apart = _stores_plain_reply(plan) and plan.remembers
-    return bool(apart or plan.thread or plan.drops_earlier_thinking or plan.unfinished.record)
-
-
-def _stores_plain_reply(plan: Plan) -> bool:
-    """After an anchor, a reply with no placeholder gets another arm's record, as in a switch."""
-    return plan.options.stores_plain_replies or plan.chain.anchored
+def _is_cached(plan: Plan, last: Round) -> bool:
+    has_paid = plan.cache == "added" and cache.saving(usage.billed([last.usage])) > 0
+    return plan.bets_on_cache or has_paid
 
 
 def _turn_records(plan: Plan, turn: _WholeTurn) -> dict[bytes, bytes]:
-    owner = plan.options.owner
+    options, start = plan.options, plan.start
     shown = plan.unfinished.echo + turn.content
-    keys, chain = reply_keys(owner, plan.chain, shown)
-    stored, fallbacks = {}, {}
+    said = digests.of_reply(options.owner, shown)
+    stored = {}
     # The API refuses an empty reply in a history, so no caller will send one back.
-    if plan.remembers and is_said(shown):
+    if is_said(shown):
+        keys = start.chain.keys(start.scope, said)
+        name = "" if options.label else plan.conversation
+        made, now = records.tag(plan.conversation), options.arrival.now
+        stored = dict.fromkeys(
+            keys.places, dumps(Visit(made, keys.context, now, name, turn.cached))
+        )
         record = _reply_record(plan, turn.steps, shown)
-        signed = record.showed_thinking or any(has_thinking(s.content) for s in record.steps)
+        thinks = record.showed_thinking or any(has_thinking(s.content) for s in record.steps)
+        # Thinking that the proxy had no hand in needs no record.
+        signed = thinks and (plan.injection.mode != "off" or plan.guards is not None)
         if record.steps:
-            stored = dict.fromkeys(keys, dumps(record))
+            stored |= dict.fromkeys(keys.exact, dumps(record))
         elif signed or record.drops_earlier_thinking:
-            stored = {keys[0]: dumps(record)}
+            stored[keys.exact[0]] = dumps(record)
         if signed and (policy := plan.policy):
             key, _ = policy_keys(policy.name, policy.version)
             stored[key] = dumps(PolicyRecord(policy))
-        key = keys[-1]
-        fallbacks = _fallback_records(plan, shown, key, stored.get(key), bool(record.steps))
     if plan.thread:
-        stored[thread_key(owner, turn.shown_id)] = dumps(_thread_record(plan, turn, chain))
-    return stored | fallbacks
-
-
-def _fallback_records(
-    plan: Plan, shown: list[Json], key: bytes, record: bytes | None, has_rounds: bool
-) -> dict[bytes, bytes]:
-    """What helps a later turn when the reply's `key` alone finds nothing, or the wrong record."""
-    options, chain, conversation = plan.options, plan.chain, plan.conversation
-    stored = {}
-    receipts = []
-    if call_key(options.owner, shown):
-        receipts.append(in_call_key(first_call_id(shown)))
-    else:
-        if chain.anchor_id:
-            receipts.append(after_call_key(chain.anchor_id))
-        arm = Arm.of(plan.injection)
-        if record:
-            stored[arm.copy_key(key)] = record
-        elif _stores_plain_reply(plan):
-            stored[arm.plain_key(key)] = records.placeholder(conversation)
-    if options.label and not live_calls(shown) and (text := words(shown)):
-        text_keys = by_text.TextKeys(options.owner, chain.who)
-        stored |= text_keys.pointers(text, key, conversation, has_rounds, plan.question)
-        receipts.append(said_key(chain.who, text))
-    if has_rounds:
-        stored |= {each: records.receipt(options.owner, each, conversation) for each in receipts}
+        position = _thread_record(plan, turn, start.chain.after_reply(said))
+        stored[thread_key(options.owner, turn.shown_id)] = dumps(position)
     return stored
-
-
-def _call_records(plan: Plan, call: Json) -> dict[bytes, bytes]:
-    """Note that the model made this call here, so that later keys may rest on it."""
-    if plan.remembers and (key := call_key(plan.options.owner, [call])):
-        return {seen_key(key): records.placeholder(plan.conversation)}
-    return {}
 
 
 def _reply_record(plan: Plan, steps: list[Step], shown: list[Json]) -> ReplyRecord:
@@ -152,7 +132,7 @@ def _reply_record(plan: Plan, steps: list[Step], shown: list[Json]) -> ReplyReco
         for block in step.content
         if block["type"] in THINKING
     }
-    record = ReplyRecord(plan.conversation, plan.injection, unique_ids=unique_ids(shown))
+    record = ReplyRecord(plan.conversation, plan.injection, unique_ids=digests.unique_ids(shown))
     for block in shown:
         if block["type"] not in THINKING:
             continue
@@ -182,6 +162,7 @@ def _thread_record(plan: Plan, turn: _WholeTurn, chain: Chain) -> ThreadRecord:
         turn.last_id,
         call_names(last.content),
         last.results,
-        (chain.link.hex(), chain.anchored),
         (plan.asked_thinking, plain(plan.fields.get("thinking"))),
+        chain,
+        turn.cached,
     )

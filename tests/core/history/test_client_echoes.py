@@ -5,7 +5,8 @@ The rewritten inputs are those that `make test-clients` provokes, kept here to r
 
 import pytest
 
-from proxy.core.history.keys import History, reply_keys
+from proxy.core.history.digests import of_reply
+from proxy.core.history.keys import History, Scope
 from proxy.core.wire.request import Request
 from tests.support.chat import request, results_for
 from tests.support.replies import call, encode, text
@@ -34,11 +35,14 @@ REWRITTEN = {
 
 
 def history(*messages, scope=b"key"):
-    return History(Request(encode(request(*messages))), scope)
+    return History(
+        Request(encode(request(*messages))), Scope.of(scope, scope, None, None), ("", "")
+    )
 
 
 def stored(blocks, *before, scope=b"key"):
-    return reply_keys(scope, history(*before, scope=scope).chain, blocks)[0]
+    so_far = history(*before, scope=scope)
+    return so_far.chain.keys(so_far.scope, of_reply(scope, blocks)).places
 
 
 def exchange(*blocks):
@@ -47,7 +51,9 @@ def exchange(*blocks):
 
 
 def found(block, echo, scope=b"key"):
-    return stored([block], "Hi") == history("Hi", *exchange(echo), scope=scope).echoes[0].keys
+    return (
+        stored([block], "Hi") == history("Hi", *exchange(echo), scope=scope).echoes[0].keys.places
+    )
 
 
 @pytest.mark.parametrize(("name", "written", "echoed"), REWRITTEN.values(), ids=REWRITTEN)
@@ -56,7 +62,7 @@ def test_a_rewritten_input_keeps_the_reply_and_those_after_it(name, written, ech
     # A thread or a resumed session can hold the call in one form first, and the other later.
     keys = stored([text("Done.")], "Hi", *exchange(call(name, ID, **written)))
     later = history("Hi", *exchange(call(name, ID, **echoed)), *exchange(text("Done.")))
-    assert later.echoes[1].keys == keys
+    assert later.echoes[1].keys.places == keys
 
 
 @pytest.mark.parametrize(

@@ -74,9 +74,7 @@ def test_rejected_thinking_in_a_paused_reply_stays_out_too():
 
 
 def position(results=(), thinking=(None, None)):
-    return ThreadRecord(
-        "c", Injection(), "msg_2", {"t": "think"}, [*results], ("", False), thinking
-    )
+    return ThreadRecord("c", Injection(), "msg_2", {"t": "think"}, [*results], thinking)
 
 
 def continuation(*messages, **fields):

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from proxy.core.history import keys, records
-from proxy.core.history.keys import Memo
+from proxy.core.history import digests, records
+from proxy.core.history.digests import Memo
 from proxy.core.turn.transcript import first_request
 from tests.support.chat import results_for, thoughts_in
 from tests.support.conversations import random_turn
@@ -15,8 +15,8 @@ from tests.support.replies import reply, think
 
 
 def forget(monkeypatch):
-    monkeypatch.setattr(keys, "_CALLS", Memo(10))
-    monkeypatch.setattr(keys, "_LINKS", Memo(10))
+    monkeypatch.setattr(digests, "_PROMPTS", Memo(10))
+    monkeypatch.setattr(digests, "_EXCHANGES", Memo(10))
     records.forget_decoded()
 
 
@@ -47,8 +47,8 @@ def test_a_purged_record_is_not_restored_from_memory():
 
 def test_a_memo_keeps_what_is_used_and_stays_small():
     memo = Memo(3)
-    memo.put(b"used", 0)
-    for number in range(20):
-        memo.put(b"%d" % number, number)
-        assert memo.get(b"used") == 0
-    assert 2 <= sum(memo.get(b"%d" % number) is not None for number in range(20)) <= 6
+    for number in range(1, 21):
+        assert memo.get(b"used", lambda number=number: number) == 1
+        memo.get(b"%d" % number, lambda: "old")
+    kept = [memo.get(b"%d" % number, lambda: "new") for number in reversed(range(1, 21))]
+    assert 1 <= kept.count("old") <= 6

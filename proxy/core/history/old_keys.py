@@ -1,0 +1,71 @@
+"""Find the replies that version 0.1 stored, whose keys are digests and can't be rewritten in bulk.
+
+Its key of a text reply covered neither the tools nor the arm, and each token was its own owner. So
+two customers may lead to one record. The first to find it moves it under its own new keys.
+"""
+
+from proxy.core.history import digests, records, visits
+from proxy.core.history.digests import digest, substance
+from proxy.core.history.keys import CALL_VISIT, CLAIM, Echo, History
+from proxy.core.history.records import Asking, Claim, ReplyRecord, Visit
+from proxy.core.wire.blocks import as_blocks, live_calls, role
+from proxy.core.wire.codec import dumps, skim
+
+
+def find(history: History, unknown: list[Echo], owner: bytes) -> Asking[dict[int, ReplyRecord]]:
+    """The records of these echoes, by where each starts. `owner` is the caller's, as it was."""
+    old_keys = yield from _keys(history, unknown[-1].start, owner)
+    wanted = []
+    for echo in unknown:
+        *unique, shared = old_keys[echo.start]
+        own_arms = digest(shared, b"arm", dumps(history.arm))
+        wanted.append((echo, [*unique, own_arms, shared], own_arms))
+    # The claims are read each time, so that they last as long as their records.
+    stored = yield [key for _, keys, own in wanted for key in (*keys, own + b"p", own + CLAIM)]
+
+    found = {}
+    for echo, keys, own_arms in wanted:
+        data = next((stored[key] for key in keys if key in stored), None)
+        record = records.decode(data, ReplyRecord)
+        had_no_thought = own_arms + b"p" in stored
+        if record is None or had_no_thought or not record.fits(echo.blocks):
+            continue
+        made = records.tag(record.conversation)
+        if (yield {own_arms + CLAIM: dumps(Claim(made, echo.keys.context))}):
+            continue
+        name = "" if history.scope.label else record.conversation
+        visit = dumps(Visit(made, echo.keys.context, 0, name))
+        moved = dict.fromkeys(echo.keys.exact, dumps(record))
+        yield from visits.keep(moved | dict.fromkeys(echo.keys.places, visit))
+        found[echo.start] = record
+    return found
+
+
+def _keys(history: History, last: int, owner: bytes) -> Asking[dict[int, list[bytes]]]:
+    """A chain began at the system prompt, and anew at each call that was made through the proxy."""
+    request, who = history.request, history.scope.who
+    echoes = [echo for echo in history.echoes if echo.start <= last]
+    calls = [digests.call_key(owner, echo.blocks) for echo in echoes]
+    seen = yield [call + CALL_VISIT for call in calls if call]
+
+    system = digests.system_blocks(request.fields.get("system"))
+    link, on_call, since = digest(owner, b"root", who, *substance(system)), False, 0
+    keys = {}
+    for echo, call in zip(echoes, calls, strict=True):
+        asked, since = request.messages[since : echo.start], echo.stop
+        if call + CALL_VISIT in seen:
+            link, on_call, keys[echo.start] = call, True, [call]
+            continue
+        for message in asked:
+            blocks = as_blocks(skim(message.get("content")))
+            link = digest(link, dumps(role(message)), *substance(blocks, on_call))
+        for block in echo.blocks:
+            if block["type"] == "compaction" and block.get("content"):
+                link, on_call = digest(owner, b"compaction", dumps(block["content"])), False
+        text, first_call = digests.words(echo.blocks), live_calls(echo.blocks)[:1]
+        link = digest(link, who, b"reply", text, *map(digests.whole_call, first_call))
+        keys[echo.start] = [call or link]
+        if not call and (unique := digests.unique_ids(echo.blocks)):
+            own = digest(owner if echo.said.is_signed else link, dumps(unique), text)
+            keys[echo.start].insert(0, own)
+    return keys
