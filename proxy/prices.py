@@ -10,7 +10,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +32,7 @@ _REGIONAL_SINCE, _US_ONLY_SINCE = (4, 5), (4, 6)
 _BEDROCK_ID = re.compile(r"(?:.*/)?(?:([a-z-]+)\.)?anthropic\.(claude.*?)(?:-v\d[\w:]*)?")
 
 
-class Place(Enum):
+class Place(IntEnum):
     """Where a call ran, as far as its price goes. A Bedrock id says so itself."""
 
     ANYWHERE = auto()

@@ -1,7 +1,5 @@
 """What a turn of the log cost, in all and for thinking."""
 
-from contextlib import suppress
-
 import msgspec
 
 from proxy.config.clouds import VERTEX
@@ -26,20 +24,20 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 
 
-class CacheWrites(msgspec.Struct, frozen=True):
+class CacheWrites(msgspec.Struct, frozen=True, gc=False):
     ephemeral_5m_input_tokens: int | None = None
     ephemeral_1h_input_tokens: int | None = None
 
 
-class OutputDetails(msgspec.Struct, frozen=True):
+class OutputDetails(msgspec.Struct, frozen=True, gc=False):
     thinking_tokens: int | None = None
 
 
-class ServerToolUse(msgspec.Struct, frozen=True):
+class ServerToolUse(msgspec.Struct, frozen=True, gc=False):
     web_search_requests: int | None = None
 
 
-class RoundUsage(msgspec.Struct, frozen=True):
+class RoundUsage(msgspec.Struct, frozen=True, gc=False):
     """One request's `usage` as the upstream gave it, so any part may be missing."""
 
     input_tokens: int | None = None
@@ -217,10 +215,13 @@ def _was_rejected(turn: TurnEntry) -> bool:
 
 def _rounds(turn: TurnEntry) -> list[tuple[RoundDetail, RoundUsage]]:
     """Each round and its usage. If those can't be read: the hidden rounds as one, and the rest."""
-    details = turn.round_details
-    with suppress(msgspec.ValidationError):
-        if details:
-            return [(each, msgspec.convert(each.usage or {}, RoundUsage)) for each in details]
+    if turn.round_details:
+        try:
+            return [
+                (each, msgspec.convert(each.usage or {}, RoundUsage)) for each in turn.round_details
+            ]
+        except msgspec.ValidationError:
+            pass
     total = msgspec.structs.astuple(turn.usage or Usage())
     hidden = msgspec.structs.astuple(turn.hidden_usage or Usage())
     rest = [whole - part for whole, part in zip(total, hidden, strict=True)]

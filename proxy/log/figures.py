@@ -87,7 +87,7 @@ Figures = dict[str, float]
 
 
 class Group(NamedTuple):
-    """The names by which turns are summed. Each is a field of the log."""
+    """The names by which turns are summed. Each is a field of the log: see `names_of`."""
 
     route: str | None = None
     policy: str | None = None
@@ -103,10 +103,11 @@ OTHER = Group("(other)")
 
 def names_of(entry: Entry) -> tuple[str | None, ...]:
     """The values of the entry's `Group`. A thought has only some of them."""
-    names = tuple([getattr(entry, name, None) for name in Group._fields])
+    if not isinstance(entry, TurnEntry):
+        return entry.route, entry.policy, None, entry.model, None
     if is_refused_by_proxy(entry):
-        return Group(*names)._replace(policy=None, mode=None)
-    return names
+        return entry.route, None, entry.policy_version, entry.model, None
+    return entry.route, entry.policy, entry.policy_version, entry.model, entry.mode
 
 
 def is_refused_by_proxy(entry: Entry) -> bool:
