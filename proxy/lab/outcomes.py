@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import orjson
 
@@ -50,7 +51,7 @@ class Row(NamedTuple):
 
     @property
     def spellings(self) -> tuple[str, str]:
-        return self.name, _whole(self.name)
+        return self.name, _as_meant(self.name)
 
 
 class NoMatch(Exception):
@@ -98,7 +99,7 @@ def _row(where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Coll
 
 
 def _success(word: str, good: Collection[str], where: str, is_rating: bool) -> bool | None:
-    if _whole(word).casefold() in [_whole(each).casefold() for each in good]:
+    if _as_meant(word).casefold() in [_as_meant(each).casefold() for each in good]:
         return True
     if plain_name(word) in _UNRATED and word.isascii():  # Stars and thumbs have no letters.
         return None
@@ -114,9 +115,12 @@ def _success(word: str, good: Collection[str], where: str, is_rating: bool) -> b
     return success
 
 
-def _whole(text: str) -> str:
-    """As it was meant, if a spreadsheet has made 1042.0 of a whole number."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
+def _as_meant(text: str) -> str:
+    """A spreadsheet may have made 1042.0 or 1,042 of a whole number."""
+    text = normalize("NFKC", text)
+    if re.fullmatch(r"\d{1,3}([,. ]\d{3})+", text):
+        return re.sub(r"\D", "", text)
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", text)
 
 
 def _text(fields: dict[str, Any], key: str, where: str) -> str:

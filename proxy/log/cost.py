@@ -192,7 +192,7 @@ def _place(turn: TurnEntry, usage: RoundUsage) -> Place:
     if turn.region:
         return Place.ANYWHERE if turn.region == "global" else Place.REGION
     if turn.provider == VERTEX.provider or is_vertex_id(turn.model or ""):
-        return Place.UNKNOWN  # A gateway chose the endpoint, or the line is older than `region`.
+        return Place.UNKNOWN  # A gateway chose the endpoint, or the line has no `region`.
     return Place.US_ONLY if usage.inference_geo == "us" else Place.ANYWHERE
 
 

@@ -235,7 +235,3 @@ def _is_rejected(turn: TurnEntry) -> bool:
 
 def _has_note(turn: TurnEntry, code: str) -> bool:
     return bool(turn.notes) and any(note.startswith(code) for note in turn.notes)
-
-
-# For the viewer, until it has moved.
-FIGURES, GUARD_FIGURES = NAMES, GUARD_NAMES

@@ -57,6 +57,15 @@ def test_flags_name_any_other_column_and_its_good_values(imported, cells, good):
     assert found == [("1", True, None), ("2", False, None)]
 
 
+@pytest.mark.parametrize("written", ["1000.0", "1.000", "1,000", "1 000", "１０００"])
+def test_a_spreadsheets_spelling_of_a_number_finds_its_ticket(tmp_path, command, written):
+    append(tmp_path, turn("a", conversation="1"), turn("b", conversation="1000"))
+    (file := tmp_path / "desk").write_text(f"ticket;success\n{written};yes\n")
+    command("outcomes", file)
+    last = (tmp_path / "thoughts.jsonl").read_text().splitlines()[-1]
+    assert json.loads(last)["conversation"] == "1000"
+
+
 def test_it_says_which_values_it_took_as_bad(tmp_path, command):
     append(tmp_path, turn())
     (file := tmp_path / "desk").write_text("ticket,rating\ntrip,2\ntrip,5 stars\n")
