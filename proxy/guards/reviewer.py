@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
-from proxy.core.history.keys import whole_call
+from proxy.core.history.digests import whole_call
 from proxy.core.policy.guards import UNKNOWN_TOOL, Guard, Guards
 from proxy.core.turn.entry import GuardCheck, JudgeCall
 from proxy.core.turn.review import Review, Verdict

@@ -81,17 +81,6 @@ def for_request(
     return guards
 
 
-def report_globs(
-    request: Request,
-    route: Route,
-    policy: Policy,
-    guards: Guards | None,
-    exchange: Exchange,
-    services: Services,
-) -> None:
-    for_request(guards, request, route, policy, exchange, services)
-
-
 def glob_problems(request: Request, policy: Policy, guards: Guards | None) -> list[str]:
     """A note for each tool or argument that the policy or the guards name in vain."""
     return _fit(request, policy, guards)[1]
