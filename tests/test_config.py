@@ -79,6 +79,7 @@ def test_a_file_as_people_save_it(load, saved):
         ("routes = 1", "routes: write each entry as a section"),
         ("models = ['a']", "models: put it under [routes.NAME]"),
         (r'redact = ["\bcard"]', r"redact: in double quotes, TOML reads \b as a backspace"),
+        ("[routes.a]\nmeter = true", "routes.a.meter: every turn's usage is logged, so there"),
         ("locked = 2", "locked: 2 is not valid. Use true or false"),
         ("upstream = 'http://host:port'", "upstream: the value is not valid. Use an http"),
         ("store = 'redsi://:hunter2@host'", "store: the value is not valid. Use sqlite"),

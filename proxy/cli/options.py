@@ -37,7 +37,7 @@ FLAGS = {
 }
 #: Flags that take no value. `--no-NAME` turns off what the config file turns on.
 SWITCHES = {
-    "cache": "add prompt-cache markers where they pay (default: on)",
+    "cache": "add prompt-cache markers where they pay (default: for Claude models)",
     "log_content": "also log what users, tools and the model said",
 }
 

@@ -29,6 +29,7 @@ from proxy.core.policy import models
 from proxy.core.policy.routes import DEFAULT, THINK_VALUES, Route
 from proxy.errors import UserError
 
+_NO_METER = "every turn's usage is logged, so there is no such setting. Delete it."
 _NO_VERSION = "Leave out /v1 and what follows: the caller's path brings it."
 
 
@@ -52,6 +53,8 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         elif environ.get(variable) and not (key == "port" and "://" in environ[variable]):
             values |= _check_one(key, environ[variable], variable)
 
+    if environ.get("THINK_PROXY_METER"):
+        raise UserError(f"THINK_PROXY_METER: {_NO_METER}")
     if "models" in values:
         raise UserError(f"{file or 'THINK_PROXY_MODELS'}: models: put it under [routes.NAME].")
     default = Route(**{key: values.pop(key) for key in ROUTE_KEYS if key in values})
@@ -156,6 +159,8 @@ def _check(
         fix = mistake.fix
         if mistake.key in TOP_KEYS and mistake.key not in types:
             fix = "move it to the top of the file, above any [section]."
+        elif mistake.key == "meter":
+            fix = _NO_METER
         raise UserError(f"{file}: {prefix}{mistake.key}: {fix}") from None
 
 

@@ -118,7 +118,6 @@ ROUTE_KEYS: dict[str, Any] = {
     "max_rounds": Annotated[int, Meta(ge=1, le=1000)],
     "usage": Literal["context", "billed"],
     "locked": bool,
-    "meter": bool,
     "owner": _Owner,
     "hold_text": bool,
     "cache": bool,

@@ -34,16 +34,14 @@ class Route:
     max_rounds: int = 8
     usage: str = "context"
     locked: bool = False
-    #: With `think` off, still read each reply, so that the log has its usage.
-    meter: bool = False
     #: Set by `compare` for one trial. It names the turns in the log, and scopes their records.
     conversation: str = ""
     #: Whose records a request finds: `credential`, `route` or `header:NAME`.
     owner: str = "credential"
     #: Hide text that comes before a thought in the same round.
     hold_text: bool = False
-    #: Add prompt-cache markers to a request that has none.
-    cache: bool = False
+    #: Add prompt-cache markers where they pay. None does so only for Claude's models.
+    cache: bool | None = None
     #: The path of the guards file, if there is one.
     guards: str = ""
     #: `aws` has the proxy sign each round itself.
