@@ -90,7 +90,7 @@ class Content(Struct):
     user_id_is_number: bool = False
 
 
-class Checkpoint(Struct):
+class _Checkpoint(Struct):
     """How lines of version 0.1 tell of held calls. `parse` turns it into checks."""
 
     round: int = 1
@@ -327,7 +327,7 @@ def parse_outcome(line: bytes) -> OutcomeEntry | None:
 
 def _add_checkpoint(entry: TurnEntry, line: bytes) -> None:
     field = _FIELDS.decode(line).get("checkpoint", b"null")
-    old = msgspec.json.decode(field, type=Checkpoint | None)
+    old = msgspec.json.decode(field, type=_Checkpoint | None)
     if old is None:
         return
     holds = []
