@@ -56,8 +56,7 @@ class Journal:
         entry = self.entry
         entry.conversation, entry.named = plan.conversation, bool(plan.options.label)
         entry.mode, entry.policy = plan.injection.mode, plan.injection.policy
-        if start := plan.start:
-            entry.link = Link(start.follows(), start.request())
+        entry.link = Link(plan.start.follows(), plan.start.request())
         for text in plan.notes:
             self.note(text)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from proxy.core import plan
-from proxy.core.history import keys, lookup, records
+from proxy.core.history import digests, lookup, records
 from proxy.core.policy import prompt
 from proxy.core.turn import reply
 from proxy.core.turn.machine import Finished, Send, TurnMachine
@@ -96,7 +96,7 @@ FAULTS = [
     ("turn", "is changed", reply.Reply, "take", PADDED),
     ("turn", "a gap in the indices", sse.Frame, "at", shift_indices),
     ("restore", "not restored", plan, "restore", skip_the_first),
-    ("restore", "under another owner", keys, "call_key", keys_without_owner),
+    ("restore", "under another owner", digests, "call_key", keys_without_owner),
     ("restore", "JSON is blamed", lookup, "signed_version", stumble),
     ("restore", "costs the request", records, "decode", trust_records),
 ]

@@ -271,20 +271,13 @@ async def test_a_reply_in_another_dialect_is_an_error(guarded, upstream, kind):
 
 
 @pytest.mark.parametrize("mode", ["tool", "off"])
-async def test_a_thread_is_declined_unless_guards_only_watch(guarded, upstream, tmp_path, mode):
-    proxy, chat = await guarded(think=mode)
-    opening = request(*chat.messages, tools=TOOLS, thread={"type": "create"})
+@pytest.mark.parametrize("rules", [CARD, WATCH], ids=["enforce", "watch"])
+async def test_a_thread_is_declined(guarded, upstream, mode, rules):
+    proxy, chat = await guarded(rules, think=mode)
     for thread in ({"type": "create"}, {"type": "continue", "previous_message_id": "msg_1"}):
-        declined = (await post(proxy.url, opening | {"thread": thread})).error()
-        assert declined["details"] == {"error_code": "thread_unsupported_request"}
-    (tmp_path / "guards.toml").write_text(WATCH)
-    upstream.will(reply("Hello."), reply(refund("amex")))
-    thread = {
-        "type": "continue",
-        "previous_message_id": (await post(proxy.url, opening)).message()["id"],
-    }
-    await post(proxy.url, request("Go on", thread=thread))
-    assert (checks(proxy), proxy.notes()) == ([], ["not_guarded"])
+        answer = await post(proxy.url, request(*chat.messages, tools=TOOLS, thread=thread))
+        assert answer.error()["details"] == {"error_code": "thread_unsupported_request"}
+    assert not upstream.received and proxy.log("turn") == []
 
 
 async def test_a_glob_that_does_nothing_is_reported_once(guarded, upstream, tmp_path):

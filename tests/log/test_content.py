@@ -150,9 +150,9 @@ async def test_a_failed_turn_keeps_what_was_asked_and_what_the_caller_got(start,
 async def test_a_long_value_is_redacted_before_it_is_cut(start, upstream):
     proxy = await start(ON + r"redact = ['\d{16}']")
     upstream.will(reply("Noted."))
-    await post(proxy.url, request("x" * 7992 + "4111111111111111" + "y" * 100))
+    await post(proxy.url, request("x" * 99_992 + "4111111111111111" + "y" * 100))
     [part] = proxy.log("turn")[-1]["content"]["input"]
-    assert (part["text"], part["cut"]) == ("x" * 7992 + "[redacte", 102)
+    assert (part["text"], part["cut"]) == ("x" * 99_992 + "[redacte", 108)
 
 
 @pytest.mark.parametrize(

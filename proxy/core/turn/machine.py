@@ -249,11 +249,6 @@ class TurnMachine:
                 return remember.early_records(self._plan, transcript, self._reader.round)
         return {}
 
-    def showed_call_and_hid_more(self) -> bool:
-        """Whether the reply so far has a call that an app could run, and needs its records."""
-        hid = any(block.hidden for round_ in self._rounds for block in round_.blocks)
-        return hid and self._reply.has_whole_call()
-
     def describe(self, entry: TurnEntry, partly_sent: bool = False) -> None:
         """Fill in what the turn did and cost. `partly_sent`: the caller got some of a stream."""
         plan, rounds = self._plan, self._rounds
@@ -270,7 +265,7 @@ class TurnMachine:
             entry.tool_calls = tuple([str(call.start("name")) for call in last.shown_calls()])
             entry.stop_reason = last.stop_reason
             entry.refusal = _refusal_in(last)
-            if plan.start and (link := entry.link):
+            if link := entry.link:
                 with suppress(BrokenStream):  # A stream that is only passed on may hold anything.
                     reply = plan.start.reply(self._reply.content())
                     entry.link = Link(link.follows, link.request, reply)

@@ -11,39 +11,11 @@ POLICY_PINNED = "policy_pinned: signed thinking keeps the policy version that it
 POLICY_LOST = "policy_lost: the policy version that signed this history is no longer stored"
 THREAD_FIXED = "thread_settings: a thread keeps the mode and policy that it was created with"
 ROUNDS_LEFT_OUT = "rounds_left_out: earlier think calls were not restored: the tool is not in use"
-_ROUNDS_LOST = "rounds_lost: earlier hidden rounds were not restored. "
-OTHER_CREDENTIAL = _ROUNDS_LOST + (
-    "They were stored under another credential. If this caller's token was refreshed, set the "
-    "route's owner to header:NAME, with a header that names each caller"
-)
-OTHER_OWNER = _ROUNDS_LOST + (
-    "They were stored under another owner. Keep a conversation on one route, with one value of "
-    "any owner header"
-)
-REPEATED_WORDS = _ROUNDS_LOST + (
-    "The caller rewrote the history, and two of its replies have the same words. Send earlier "
-    "messages back unchanged"
-)
-PLACE_SHARED = _ROUNDS_LOST + (
-    "The history before a reply has changed, and another reply has the same words in the same place"
+PLACE_SHARED = (
+    "rounds_lost: earlier hidden rounds were not restored. The history before a reply has changed, "
+    "and another reply has the same words in the same place"
 )
 RELAYED_ONLY = "relayed_only: this call got no thinking, because {}"
-OTHER_ARM = (
-    "rounds_left_out: a reply with the same words was thought out under another policy or mode. "
-    "To switch midway and keep such rounds, send x-think-conversation"
-)
-OTHER_HISTORY = (
-    "rounds_left_out: a reply begins with the words of a stored one, but follows another history, "
-    "so it may be another customer's. Give each customer its own x-think-conversation"
-)
-OTHER_QUESTION = (
-    "rounds_left_out: a reply has the words of a stored one, but answers another question, so it "
-    "may be another customer's. Send each customer's own metadata.user_id"
-)
-SHARED_BEFORE = (
-    "rounds_left_out: a reply was stored before the proxy knew this gateway's key, so its rounds "
-    "may be another caller's"
-)
 EDITED = "reply_edited: the caller changed an earlier reply, and its version was kept"
 HIDDEN_THINKING = "hidden_thinking_dropped: the caller dropped thinking, so the hidden went too"
 THINKING_DROPPED = "thinking_dropped: the upstream rejected earlier thinking blocks; they stay out"
@@ -56,10 +28,6 @@ SPLIT_POLICY_GONE = _NO_ARM + "the policy of its arm, {}, is gone"
 ARM_NOT_KEPT = "arm_not_kept: the hash chose the arm, because the store failed: {}"
 STORE_READ = "store_read_failed: earlier hidden rounds were not restored: {}"
 STORE_WRITE = "store_write_failed: this turn's hidden rounds may not be restored: {}"
-NOT_STORED = (
-    "rounds_not_stored: the reply was cut off after a whole call, so its thoughts may not be "
-    "restored. Read a stream to its end"
-)
 RESENT = "request_resent: the upstream closed a kept connection, so the request was sent again"
 LOG_WRITE = "log_write_failed: a line of the log was lost: {}"
 REDACT_FAILED = "redact_failed: a text was kept out of the log, because {}"

@@ -25,13 +25,13 @@ def orders(body):
 )
 def test_the_model_keeps_the_results_that_it_would_keep_without_the_proxy(edit):
     settings = {"context_management": {"edits": [edit]}}
-    policy = Policy("careful", "Check.", check_before=("lookup",))
+    policy = Policy("careful", "Check.", check_before=("cancel",))
     chat = Conversation(policy=policy, **settings)
     for order in range(8):
         rounds = [
             [reply(think("a")), reply(think("b"), think("c")), reply(call(order=order))],
             [reply(think("a"), call(order=order), think("b"))],
-            [reply(call(held=True)), reply(call(order=order))],
+            [reply(call("cancel")), reply(call(order=order))],
         ][order % 3]
         chat.requests, direct = [], settings | {"messages": [*chat.messages]}
         chat.say(results_for(chat.messages[-1]["content"]) if order else "Hi", *rounds)
