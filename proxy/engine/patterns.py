@@ -52,12 +52,11 @@ class Matcher:
         """The text, or its first `keep` characters, redacted. `WITHHELD` once time has run out."""
         if self.ran_out:
             return WITHHELD
-        is_json = may_be_json and _is_json(text)
         self._deadline += _SECONDS_A_CHARACTER * min(len(text), keep or len(text))
         try:
             if keep and len(text) > keep:
-                return self._beginning(text, keep, is_json)
-            return self._json(text) if is_json else self._plain(text)
+                return self._beginning(text, keep, may_be_json)
+            return self._json(text) if may_be_json and _is_json(text) else self._plain(text)
         except TimeoutError:
             self.ran_out = True
             return WITHHELD
@@ -77,14 +76,15 @@ class Matcher:
         text = _JSON_STRING.sub(lambda found: redact_string(found[0]), text)
         return _replace(text, self._matches(text))
 
-    def _beginning(self, text: str, keep: int, is_json: bool) -> str:
+    def _beginning(self, text: str, keep: int, may_be_json: bool) -> str:
         """What might match if more of the text were read counts as a match."""
         read = text[: keep + _PAST_THE_CUT]
         goes_on = len(read) < len(text)
         if goes_on:
             read = _HALF_AN_ESCAPE.sub("", read)
         spans = self._spans(read, goes_on)
-        if is_json:  # a pattern with ^ or $ matches a string only when it is read by itself
+        if may_be_json and read.lstrip().startswith(("{", "[", '"')):
+            # A pattern with ^ or $ matches a string only when it is read by itself.
             spans_in = cache(self._spans)
             for string in _JSON_STRING.finditer(read):
                 at, is_open = string.start(1), string.end(1) == len(read)

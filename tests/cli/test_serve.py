@@ -168,4 +168,5 @@ async def test_a_new_worker_has_the_last_good_config_and_policy(upstream, tmp_pa
         policy.write_text("+++")
         await replace_workers(proxy)
         await Chat(proxy.url).say("Hi")
-    assert upstream.seen[0]["system"] == [text("Mine.")] and proxy.thoughts() == [None]
+    assert [block["text"] for block in upstream.seen[0]["system"]] == ["Mine."]
+    assert proxy.thoughts() == [None]

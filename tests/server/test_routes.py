@@ -124,7 +124,7 @@ async def test_a_body_that_is_not_understood_goes_up_unchanged(proxy, upstream, 
 
 
 async def test_a_metered_route_logs_usage_and_changes_nothing(start, upstream, stream):
-    proxy = await start(think="off", meter=True)
+    proxy = await start(think="off")
     own = think("the caller's")
     upstream.will(reply(own))
     data = json.dumps(request("Hi", stream=stream), indent=1).encode()
