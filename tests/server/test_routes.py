@@ -123,7 +123,7 @@ async def test_a_body_that_is_not_understood_goes_up_unchanged(proxy, upstream, 
     assert proxy.notes() == ["not_understood"]
 
 
-async def test_a_metered_route_logs_usage_and_changes_nothing(start, upstream, stream):
+async def test_a_route_that_is_off_logs_usage_and_changes_nothing(start, upstream, stream):
     proxy = await start(think="off")
     own = think("the caller's")
     upstream.will(reply(own))
