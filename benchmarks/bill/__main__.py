@@ -1,4 +1,4 @@
-"""Simulate what three kinds of app would pay, with the proxy and without. See docs/cost.md."""
+"""Simulate what several kinds of app would pay, with the proxy and without. See docs/cost.md."""
 
 import asyncio
 import sys
@@ -17,6 +17,10 @@ from proxy.text import table
 APPS = {
     "no caching": App(),
     "no caching, and a clock": App(clock=True),
+    "a clock, in native mode": App(clock=True, think="native"),
+    "customers who pause for ten minutes": App(waits_for="customer"),
+    "ten minutes before every request": App(waits_for="everything"),
+    "the same, in native mode": App(waits_for="everything", think="native"),
     "its own markers": App(markers=True),
 }
 GUARDINGS = {
@@ -32,15 +36,15 @@ class Bills:
     alone: Bill
     alone_with_markers: Bill
     proxy: Bill
-    proxy_with_cache: Bill
+    proxy_without_cache: Bill
 
 
 async def measure(replay: Replay, app: App) -> Bills:
     return Bills(
         await replay.directly(app),
         await replay.directly(replace(app, markers=True)),
-        await replay.through_proxy(app, cache=False),
         await replay.through_proxy(app, cache=True),
+        await replay.through_proxy(app, cache=False),
     )
 
 
@@ -57,21 +61,15 @@ async def measure_guards(replay: Replay) -> list[list[str]]:
 
 
 def report(results: dict[str, Bills]) -> None:
-    ratios = [["app", "alone", "proxy", "proxy with cache", "alone with markers"]]
-    savings = [["app", "estimated", "simulated", "warning with cache on"]]
+    rows = [["app", "alone", "proxy", "with --no-cache", "alone with markers", "proxy / no-cache"]]
     for name, bills in results.items():
-        others = (bills.proxy, bills.proxy_with_cache, bills.alone_with_markers)
         alone = bills.alone.dollars
-        ratios.append([name, f"${alone:.2f}", *(f"{each.dollars / alone:.2f}" for each in others)])
-        estimate = bills.proxy.stats["cache"]["estimated_saving"] or 0
-        saved = bills.proxy.dollars - bills.proxy_with_cache.dollars
-        causes = [each["cause"] for each in bills.proxy_with_cache.stats["cache"]["warnings"]]
-        savings.append([name, f"${estimate:.2f}", f"${saved:.2f}", ", ".join(causes) or "none"])
-    for title, rows in (
-        ("The bill, as a multiple of the same app's alone, with no proxy and no thoughts:", ratios),
-        ("What `cache` saves, as `stats` estimates it while it is off:", savings),
-    ):
-        print("", title, *(line.rstrip() for line in table(rows)), sep="\n")
+        others = (bills.proxy, bills.proxy_without_cache, bills.alone_with_markers)
+        ratios = [each.dollars / alone for each in others]
+        ratios.append(bills.proxy.dollars / bills.proxy_without_cache.dollars)
+        rows.append([name, f"${alone:.2f}", *(f"{ratio:.2f}" for ratio in ratios)])
+    print("\nThe bill, as a multiple of the same app's alone, with no proxy and no thoughts:")
+    print(*map(str.rstrip, table(rows)), sep="\n")
 
 
 def main() -> int:
@@ -102,7 +100,7 @@ def main() -> int:
         if not args.only_guards:
             results = {}
             for name, app in APPS.items():
-                print(f"Replaying the app with {name}…", file=sys.stderr)
+                print(f"Replaying: {name}…", file=sys.stderr)
                 results[name] = asyncio.run(measure(replay, app))
             report(results)
         if replay.can_be_guarded:

@@ -38,6 +38,15 @@ class App:
     clock: bool = False
     #: It marks the end of its system prompt and of its messages for the cache.
     markers: bool = False
+    #: What it waits ten minutes for: nothing, each of its `customer`'s messages, or `everything`.
+    waits_for: str = ""
+    #: The proxy's mode. In `native`, the scripted model does not think, so a turn has one round.
+    think: str = "tool"
+
+    def pause_before(self, message: Json) -> float:
+        from_customer = message["content"][0]["type"] != "tool_result"
+        waits = self.waits_for == "everything" or (self.waits_for and from_customer)
+        return 600 if waits else 0
 
     def request(self, conversation: Conversation, messages: list[Json], second: int) -> Json:
         prompt = conversation.system
@@ -91,9 +100,8 @@ class Replay:
         return Bill(upstream.dollars, {})
 
     async def through_proxy(self, app: App, cache: bool) -> Bill:
-        return await self._served(
-            app, ["--policy", "airline", "--cache" if cache else "--no-cache"]
-        )
+        flags = ["--policy", "airline", "--think", app.think]
+        return await self._served(app, flags if cache else [*flags, "--no-cache"])
 
     async def guarded(self, app: App, guarding: Guarding) -> Bill:
         with TemporaryDirectory() as folder:
@@ -121,13 +129,14 @@ class Replay:
         self, app: App, upstream: Upstream, url: str, guarding: Guarding | None = None
     ) -> None:
         seconds, changes = count(), count(1)
-        thinks = url != upstream.url and not guarding
+        thinks = url != upstream.url and not guarding and app.think == "tool"
         one_in = guarding.wrong_one_in if guarding else 0
         async with aiohttp.ClientSession(url, headers=_HEADERS) as session:
             for conversation in self.conversations:
                 upstream.cache.now += LIFE_SECONDS if self.cold else 0
                 mistakes = 0
                 for messages, reply in conversation.turns():
+                    upstream.cache.now += app.pause_before(messages[-1])
                     upstream.reply = reply["content"]
                     if one_in and any(map(_changes, upstream.reply)) and not next(changes) % one_in:
                         upstream.mistake = _with_mistakes(upstream.reply)

@@ -10,7 +10,7 @@ from aiohttp import web
 from benchmarks.bill.cache import BadRequest, PromptCache, count_tokens
 from benchmarks.bill.conversation import Json
 
-MODEL = "claude-3-7-sonnet-20250219"
+MODEL = "claude-sonnet-4-6"
 #: That model's dollars for a million tokens.
 PRICES = {
     "input_tokens": 3.0,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.bill.__main__ import APPS, measure
+from benchmarks.bill.__main__ import APPS
 from benchmarks.bill.cache import BadRequest, PromptCache, count_tokens
 from benchmarks.bill.made_up import made_up
 from benchmarks.bill.replay import App, Guarding, Replay
@@ -97,22 +97,15 @@ def test_bad_markers_are_refused(warm):
             use(warm, block | MARK)
 
 
-@pytest.mark.parametrize("name", APPS)
-async def test_the_bill_and_what_stats_says_of_it(name):
-    """`measure` itself fails on a wrong reply, a lost thought or a wrong sum in `stats`."""
-    app = APPS[name]
-    bills = await measure(Replay(made_up(2), cold=True), app)
-    off, on = bills.proxy, bills.proxy_with_cache
-    assert off.dollars > bills.alone.dollars
-    causes = [warning["cause"] for warning in on.stats["cache"]["warnings"]]
-    assert causes == (["prompt_changes"] if app.clock else [])
-    if app.markers:
-        assert on.dollars == off.dollars
-        assert off.stats["cache"]["estimated_saving"] is None
-    elif not app.clock:
-        saved = off.dollars - on.dollars
-        assert saved > off.dollars / 3
-        assert off.stats["cache"]["estimated_saving"] == pytest.approx(saved, rel=0.1)
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("no caching", 0.66), ("the same, in native mode", 1.05), ("its own markers", 1)],
+)
+async def test_markers_cut_the_bill_or_hardly_raise_it(name, most):
+    """A replay itself fails on a wrong reply, a lost thought or a wrong sum in `stats`."""
+    replay = Replay(made_up(6), cold=True)
+    on, off = [await replay.through_proxy(APPS[name], cache) for cache in (True, False)]
+    assert on.dollars <= most * off.dollars
 
 
 async def test_stops_and_judges_are_billed_and_the_cache_survives_them():

@@ -1,4 +1,4 @@
-"""Clients that rewrite their history, so that a reply can be found only by its own words.
+"""Clients that rewrite their history, so that a reply has neither its id nor its context.
 
 Run with `make test-clients`.
 """
@@ -82,7 +82,7 @@ async def test_smolagents(proxy, upstream, tmp_path):
         "Thought: And now the other.\n<code>\nprint(lookup('B2'))\n",
         "Thought: That is all.\n<code>\nfinal_answer('Both found.')\n",
     ]
-    thoughts, replies = thinking_first(steps)
+    _, replies = thinking_first(steps)
     upstream.will(*replies, *replies)
     case = {"proxy": proxy.url, "model": MODEL, "prompts": ["Where are A1 and B2?"]}
     printed = await run(
@@ -96,5 +96,5 @@ async def test_smolagents(proxy, upstream, tmp_path):
         assert (result.get("error"), result["answers"]) == (None, ["Both found."])
         assert result["orders"] == ["A1", "B2"]
         conversation.check_invisible(replies, result["history"])
-        check_each_turn_has_the_earlier_thoughts(requests, thoughts)
-    assert proxy.notes() == ["reply_edited"]
+        # It adds words to each reply, so the reply may be its own, and gets no thought back.
+        assert [*map(thoughts_in, requests[::2])] == [[], [], []]

@@ -6,7 +6,7 @@ import json
 import aiohttp
 import pytest
 
-from tests.support.chat import LOOKUP, Chat, outline, post, request
+from tests.support.chat import LOOKUP, Chat, outline, post, request, thoughts_in
 from tests.support.proxies import KEY, until
 from tests.support.replies import Raw, call, error, reply, stream_of, text, think, thinking
 
@@ -105,7 +105,7 @@ async def test_thinking_is_shown_until_text_begins_and_never_dropped(proxy, upst
 
 @pytest.mark.parametrize(("style", "reported"), [("context", (30, 7)), ("billed", (60, 9))])
 async def test_usage_covers_every_round(start, upstream, stream, style, reported):
-    proxy = await start(usage=style)
+    proxy = await start(usage=style, cache=False)
     compacted = [{"type": "compaction", "input_tokens": 900}, {"input_tokens": 20}]
     upstream.will(
         reply(think("a"), usage={"input_tokens": 10, "cache_creation_input_tokens": 500}),
@@ -167,24 +167,24 @@ async def test_nothing_more_is_spent_after_the_caller_leaves(proxy, upstream, st
     assert len(upstream.seen) == 2 and not proxy.inside.traffic.exchanges
 
 
-@pytest.mark.parametrize(
-    ("thinks", "last_read", "notes"),
-    [
-        (True, b"content_block_stop", ["rounds_not_stored"]),
-        (True, b"input_json_delta", []),
-        (False, b"content_block_stop", []),
-    ],
-)
-async def test_thoughts_that_a_hang_up_loses_are_noted(proxy, upstream, thinks, last_read, notes):
-    stalled = reply(call(), fault="stall", after=7 if last_read == b"content_block_stop" else 4)
-    upstream.will(*[reply(think("first"))] * thinks, stalled)
+@pytest.mark.parametrize("in_same_round", [True, False])
+async def test_an_app_that_hangs_up_at_a_whole_call_keeps_its_rounds(
+    proxy, upstream, in_same_round
+):
+    wanted, second = call(), [think("second")] * in_same_round
+    stalled = reply(*second, wanted, fault="stall", after=8 + 6 * in_same_round)
+    upstream.will(reply(think("first")), stalled, reply("Done."))
+    chat = Chat(proxy.url)
     body, headers = request("Hi", stream=True, tools=[LOOKUP]), {"x-api-key": KEY}
     async with aiohttp.ClientSession(headers=headers) as http, asyncio.timeout(20):
         answer = await http.post(proxy.url + "/v1/messages", json=body)
-        await answer.content.readuntil(last_read)
+        await answer.content.readuntil(b"content_block_stop")
+        chat.messages = request("Hi", {"role": "assistant", "content": [wanted]})["messages"]
+        await chat.answer_calls()
         answer.close()
-    await until(lambda: proxy.log("turn"))
-    assert proxy.notes() == notes
+    assert thoughts_in(upstream.seen[-1]) == ["first", *["second"] * in_same_round]
+    await until(lambda: len(proxy.log("turn")) == 2)
+    assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
 
 
 @pytest.mark.parametrize("coding", ["gzip", "deflate"])
@@ -266,7 +266,7 @@ async def test_an_error_that_quotes_a_thought_is_masked(proxy, upstream, stream)
     chat = Chat(proxy.url, stream=stream)
     assert b"never read" not in (await post(proxy.url, request("Hi", stream=stream))).data
     await chat.say("Hi")
-    answer = await post(proxy.url, request(*chat.messages, "More"))
+    answer = await post(proxy.url, request(*chat.messages, "More", tools=[LOOKUP]))
     assert answer.status == 400 and b"never read" not in answer.data
 
 

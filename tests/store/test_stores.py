@@ -1,6 +1,7 @@
 """One suite for both stores, and what is particular to each."""
 
 import asyncio
+import random
 import signal
 import sqlite3
 import time
@@ -43,6 +44,30 @@ async def test_what_one_writes_another_reads(opened, url):
     records = {b"%d\x00" % n: b"a b \xff\x00%d" % n for n in range(1200)}
     await opened(url).put(records)
     assert await opened(url).get([b"absent", *records]) == records
+
+
+async def test_a_write_returns_the_other_records_that_came_first(opened, url):
+    store = opened(url)
+    assert await store.put({b"same": b"1", b"other": b"1"}) == {}
+    assert await store.put({b"same": b"1", b"other": b"2", b"new": b"2"}) == {b"other": b"1"}
+
+
+async def test_a_purge_leaves_no_copy_of_a_row_that_has_moved(opened, tmp_path):
+    store, rng = opened(), random.Random(3)
+    for number in range(2000):
+        text = b"<user %d>" % rng.randrange(100) * rng.randint(5, 150)
+        await store.put({b"%d" % number: text})
+    # One purge moves rows as it fills its gaps, and the next deletes those rows.
+    for users in (range(30), range(30, 60), range(60, 90)):
+        names = tuple(b"<user %d>" % user for user in users)
+        await store.backend.purge(lambda record, _, names=names: record.startswith(names))
+        left = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+        assert [name for name in names if name in left] == [] and b"<user 99>" in left
+
+
+async def test_redis_gets_all_of_a_long_timeout(opened):
+    store = opened("redis://redis.invalid", store_timeout_seconds=90)  # it is never contacted
+    assert store.backend._client.connection_pool.make_connection().socket_timeout >= 90
 
 
 async def test_the_first_write_wins(opened, url):

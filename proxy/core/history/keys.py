@@ -23,7 +23,6 @@ from typing import NamedTuple
 
 from proxy.core.history import digests
 from proxy.core.history.digests import Given, Said, digest
-from proxy.core.history.digests import whole_call as whole_call
 from proxy.core.wire.codec import Json, dumps
 from proxy.core.wire.request import Request
 

@@ -48,8 +48,8 @@ class Lookup:
         """The visit of the latest reply, if nothing before that reply has changed since."""
         for echo in reversed(self._history.echoes[-2:]):
             if echo.is_finished:
-                own = [each for each in self._visits(echo) if each.context == echo.keys.context]
-                return own[0] if own else None
+                _, visit = self._first_visit(echo)
+                return visit if visit and visit.context == echo.keys.context else None
         return None
 
     def signed_policy(self, found: Found, mode: str, policy: Policy) -> Asking[Policy]:
@@ -84,13 +84,13 @@ class Lookup:
         """Take the record of the one context that has been at a reply's place."""
         moved, in_doubt = [], []
         for echo in echoes:
-            contexts = [visit.context for visit in self._visits(echo)]
-            if not contexts or echo.keys.context in contexts:
+            place, visit = self._first_visit(echo)
+            if visit is None or visit.context == echo.keys.context:
                 continue
-            if alone := self._visits(echo, unless_shared=True):
-                moved.append((echo, alone[0].context))
-            else:
+            if place + SHARED in self.stored:
                 in_doubt.append(echo.keys.context + BEEN_HERE)
+            else:
+                moved.append((echo, visit.context))
         if not moved and not in_doubt:
             return
         self.stored.update((yield [context for _, context in moved] + in_doubt))
@@ -103,16 +103,15 @@ class Lookup:
             if uses[context] == 1:
                 self._match(echo, (context,))
 
-    def _visits(self, echo: Echo, unless_shared: bool = False) -> list[Visit]:
-        places = echo.keys.places
-        if unless_shared:
-            places = tuple([place for place in places if place + SHARED not in self.stored])
-        decoded = [records.decode(self.stored.get(place), Visit) for place in places]
-        return [visit for visit in decoded if visit]
+    def _first_visit(self, echo: Echo) -> tuple[bytes, Visit | None]:
+        """The most specific of its places that anyone has been to, and the first visit there."""
+        place = next((place for place in echo.keys.places if place in self.stored), b"")
+        return place, records.decode(self.stored.get(place), Visit)
 
     def _is_unknown(self, echo: Echo) -> bool:
-        was_here = any(place in self.stored for place in echo.keys.places)
-        return not was_here and echo.start not in self._records
+        if echo.start in self._records:
+            return False
+        return not any(place in self.stored for place in echo.keys.places)
 
 
 def _exact_keys(echo: Echo) -> tuple[bytes, ...]:

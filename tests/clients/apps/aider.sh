@@ -5,5 +5,6 @@ cat > .aider.model.settings.yml <<END
   extra_params:
     api_base: $PROXY
     extra_headers: {x-think-conversation: $CHAT}
+    user: ann
 END
 exec aider --model anthropic/claude-sonnet-4-6 "$@"

@@ -13,7 +13,7 @@ from tests.support.core import Conversation
 from tests.support.replies import call, reply, text, think
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
-ON = {"cache": True}
+ON, OFF = {"cache": True}, {"cache": False}
 
 
 def markers(value, path=""):
@@ -35,10 +35,42 @@ def test_the_system_prompt_and_each_rounds_last_message_are_marked(stream):
     ]
 
 
-def test_it_is_off_by_default():
-    chat = Conversation(system="Be kind.")
-    assert chat.say("Hi", reply("Hello.")).plan.cache == "off"
-    assert markers(chat.requests[0]) == []
+@pytest.mark.parametrize(
+    ("model", "route", "marked"),
+    [
+        ("claude-sonnet-4-6", {}, True),
+        ("us.anthropic.claude-sonnet-4-6", {}, True),
+        ("qwen3", {}, False),
+        ("my-deployment", ON, True),
+        ("claude-sonnet-4-6", OFF, False),
+    ],
+)
+def test_claude_models_get_markers_by_default(model, route, marked):
+    chat = Conversation(route=route, model=model, system="Be kind.")
+    assert chat.say("Hi", reply("Hello.")).plan.cache == ("added" if marked else "off")
+    assert bool(markers(chat.requests[0])) == marked
+
+
+@pytest.mark.parametrize(("toml", "marked"), [('think = "off"', False), ('split = "off=1"', True)])
+async def test_off_is_marked_only_as_an_arm(start, upstream, toml, marked):
+    upstream.will(reply("Hello."))
+    await Chat((await start(toml)).url, {"x-think-conversation": "1"}).say("Hi")
+    assert bool(markers(upstream.bodies[0])) == marked
+
+
+async def test_markers_stop_in_debt_and_come_back_once_they_pay(start, upstream):
+    chat, cache = Chat((await start()).url, system="Be kind. " * 2000), PromptCache()
+
+    def model(body):
+        cache.now += pause
+        return reply(f"Answer {len(body['messages'])}.", usage=cache.use(body))
+
+    upstream.model, marked = model, {}
+    for pause in (600, 0):  # which the proxy's own clock does not see
+        for _ in range(30):
+            await chat.say("Go on")
+        marked[pause] = sum(bool(markers(body)) for body in upstream.bodies[-30:])
+    assert 2 <= marked[600] <= 4 and marked[0] >= 8 and markers(upstream.bodies[-1])
 
 
 def test_with_no_system_prompt_the_tools_are_marked():
@@ -77,7 +109,7 @@ DOCUMENT = {"type": "document", "source": {"type": "content", "content": [text("
     ids=["top level", "system", "tool", "message", "nested"],
 )
 def test_a_request_with_a_marker_of_its_own_is_left_alone(fields, words):
-    on, off = Conversation(route=ON, **fields), Conversation(**fields)
+    on, off = Conversation(route=ON, **fields), Conversation(route=OFF, **fields)
     rounds = (reply(think("a")), reply("Hello."))
     assert on.say(words, *rounds).plan.cache == "own"
     off.say(words, *rounds)
@@ -106,7 +138,7 @@ def test_a_one_shot_request_pays_for_no_write(fields):
 def test_markers_change_no_key_record_or_signature(seed):
     """The strict rules check the signatures, also as the setting is switched on and off."""
     rng = random.Random(seed)
-    switched, plain, results = Conversation(), Conversation(), []
+    switched, plain, results = Conversation(), Conversation(route=OFF), []
     for _ in range(5):
         switched.route = {"cache": rng.random() < 0.7}
         rounds, words = random_turn(rng, signed=True)
