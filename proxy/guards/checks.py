@@ -1,14 +1,13 @@
 """Find the mistakes in an expression before it meets any traffic."""
 
-from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 from proxy.guards.cel import library
-from proxy.guards.cel.evaluator import LOOPS, Evaluator
+from proxy.guards.cel.evaluator import Evaluator
 from proxy.guards.cel.library import Type
-from proxy.guards.cel.syntax import Node, parse
+from proxy.guards.cel.syntax import Node, parse, walk
 from proxy.guards.cel.values import OutOfSteps
 from proxy.guards.facts import Tools
 from proxy.guards.history import is_named, unknown_tool
@@ -58,7 +57,7 @@ def check(source: str, let: Let, must_be_bool: bool, on: str = "call") -> None:
         found = "it is a calculation" if is_arithmetic else f"its type is {kind.name().lower()}"
         raise BadExpression(f"it must be true or false, but {found}")
     constants = _Constants(let)
-    for node in _nodes(tree, dict(let)):
+    for node in walk(tree, dict(let)):
         if node.kind == "name" and node.value in VARIABLES and node.value not in seen:
             raise BadExpression(f"a let in it uses {node.value}, which a guard on a {on} lacks")
         if on == "failed" and _is_look_up(node):
@@ -75,7 +74,7 @@ def mistakes(source: str, let: Let, tools: Tools, covered: list[str]) -> list[st
     """
     constants = _Constants(let)
     found = []
-    for node in _nodes(parse(source), dict(let)):
+    for node in walk(parse(source), dict(let)):
         if node.kind in ("field", "index") and node.parts[0].text == "input":
             key = node.value if node.kind == "field" else constants.value(node.parts[1])
             listed = _arguments(tools, covered)
@@ -125,26 +124,6 @@ def _types_of(let: Let) -> dict[str, Type]:
 
 def _is_look_up(node: Node) -> bool:
     return node.kind == "function" and node.value in ("earlier", "latest")
-
-
-def _nodes(node: Node, let: dict[str, str], bound: tuple[str, ...] = ()) -> Iterator[Node]:
-    """All the nodes of an expression and of the lets that it uses, but for loops' variables."""
-    if node.kind == "name" and node.value in bound:
-        return
-    if node.kind == "field" and node.parts[0].kind == "name" and node.parts[0].value in bound:
-        return
-    yield node
-    if node.kind == "name" and node.value in let:
-        yield from _nodes(parse(let.pop(node.value)), let)
-    parts = node.parts
-    if node.kind == "method" and node.value in LOOPS:
-        yield from _nodes(parts[0], let, bound)
-        parts, bound = parts[2:], (*bound, parts[1].value)
-    elif node.kind == "function" and node.value == "cel.bind":
-        yield from _nodes(parts[1], let, bound)
-        parts, bound = parts[2:], (*bound, parts[0].value)
-    for part in parts:
-        yield from _nodes(part, let, bound)
 
 
 class _Constants(Evaluator):

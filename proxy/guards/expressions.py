@@ -84,12 +84,11 @@ class _Fork(Exception):
 class Scope(Evaluator):
     """What expressions see of one call or reply. Each variable and let is worked out once."""
 
-    def __init__(self, facts: Any, own: Any, unanswered: Any, now: Any, old: Any = None) -> None:
-        if old:  # until the reviewer makes its scopes with `Facts`
-            self.__dict__ = Facts(unanswered, now).of_call(facts, own, old).__dict__
-            return
+    def __init__(
+        self, facts: Facts, own: dict[str, Callable[[], Any]], unanswered: list[Call], now: datetime
+    ) -> None:
         super().__init__()
-        self._facts: Facts = facts
+        self._facts = facts
         self._own = own
         self._unanswered = unanswered
         self._values: dict[str, Any] = {"now": now, "user_id": facts.conversation.user_id}

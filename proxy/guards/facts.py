@@ -23,16 +23,19 @@ _TAGS = (
     "system-reminder|task-notification|local-command-[a-z]+|bash-std[a-z]+|ide_[a-z_]+"
     "|user-prompt-submit-hook|command-message"
 )
-_ADDED = re.compile(rf"\s*<({_TAGS})>.*?(</\1>\s*|\Z)", re.DOTALL)
+_ADDED = re.compile(rf"<({_TAGS})>.*?(</\1>\s*|\Z)", re.DOTALL)
 #: A block that the harness wrote whole. A file that it quotes may hold the closing tag too.
 _ADDED_BLOCK = re.compile(
     rf"\s*(<({_TAGS})>.*</\2>\s*\Z"
     r"|This session is being continued from|Base directory for this skill:|Stop hook feedback:"
-    r"|\[Request interrupted by user"
+    r"|\[Request interrupted by user|Tool loaded\.\Z"
     r"|Here is a summary of the conversation to date|Validation feedback:)",  # LangChain, Pydantic
     re.DOTALL,
 )
+#: With tool search, Claude Code declares a tool only once it is loaded. Until then it lists it so.
+_DEFERRED = re.compile(r"^The following deferred tools .*((?:\n[\w-]+$)+)", re.MULTILINE)
 _OPENING, _CLOSING = "<system-reminder>", "</system-reminder>"
+_LEADING = re.compile(rf"\s*{_OPENING}")
 
 
 @dataclass
@@ -118,6 +121,10 @@ class Conversation:
             if block["type"] == "tool_addition" and type(block.get("tool")) is dict
         ]
         definitions = [each for each in [*(plain(self._tools) or ()), *added] if type(each) is dict]
+        if any(each.get("name") == "ToolSearch" for each in definitions):
+            texts = [text_of(blocks) for speaker, blocks in self.messages if speaker != "assistant"]
+            names = "".join(_DEFERRED.findall("\n".join(texts))).split()
+            definitions = [{"name": name} for name in names] + definitions
         return Tools(definitions) if definitions else None
 
     @cached_property
@@ -156,6 +163,12 @@ class Conversation:
         return len(Conversation(self._messages[:last]).calls)
 
     @cached_property
+    def has_calls_in_prose(self) -> bool:
+        """smolagents sends its calls back as the assistant's words, and results as the user's."""
+        blocks = (b for speaker, blocks in self.messages if speaker == "assistant" for b in blocks)
+        return any(b["type"] == "text" and "Calling tools:\n[{'id': " in b["text"] for b in blocks)
+
+    @cached_property
     def upstream_tools(self) -> set[str]:
         """The tools that have run upstream, which are not among `calls`."""
         blocks = (block for _, blocks in self.messages for block in blocks)
@@ -178,25 +191,28 @@ class Conversation:
     def outcome_of(self, call: Call) -> Outcome:
         if call.content is None:
             return Outcome(Unknown(f"{call.name} has no result yet", is_pending=True), None)
-        result, failed = self._read(call)
+        result, failed = self._read(call, call.parts)
         return Outcome(result, True if call.is_error else failed)
 
-    def _read(self, call: Call) -> tuple[Any, bool | None]:
+    def _read(self, call: Call, parts: list[str]) -> tuple[Any, bool | None]:
         what = f"the result of {call.name}"
         unreadable = Unknown(f"{what} can't be read as data. It begins {call.beginning}")
         lost = self.known(call.text, what)
         try:
-            data, prose = results.read(call.parts)
+            data, prose = results.read(parts)
         except results.Unreadable:
             return lost if isinstance(lost, Unknown) else unreadable, None
         if data and not (self._has_gaps and LOST in "".join(prose)):
-            result = self.known(data[0] if len(data) == 1 else data, f"a part of {what}")
-            if call.name.startswith("mcp__") and type(result) is dict and [*result] == ["result"]:
-                result = result["result"]  # MCP's wrapping of all but objects, in Claude Code
-            return result, None if type(result) is Unknown else results.looks_failed(result, prose)
+            result: Any = data[0] if len(data) == 1 else data
+            is_wrapped = call.name.startswith("mcp__") and type(result) is dict
+            if is_wrapped and [*result] == ["result"]:  # how Claude Code gets all but an object
+                result = result["result"]
+            if type(result) is str and result.startswith(("{", "[")):  # it was encoded twice
+                return self._read(call, [result])
+            return self.known(result, f"a part of {what}"), results.looks_failed(result, prose)
         if isinstance(lost, Unknown):
-            is_known = not data and not call.text.lstrip().startswith(LOST)
-            return lost, results.looks_failed(call.text, []) if is_known else None
+            has_beginning = not data and not call.text.lstrip().startswith(LOST)
+            return lost, results.looks_failed(call.text, []) if has_beginning else None
         if not prose and any(block["type"] != "text" for block in call.content or ()):
             return Unknown(f"{what} has no text"), False
         text = Text("\n".join(prose))
@@ -218,7 +234,7 @@ class Conversation:
 def users_words(blocks: list[Json]) -> str:
     """The text of a user's message, less what the harness has added."""
     texts = [block["text"] for block in blocks if block["type"] == "text"]
-    own = [_ADDED.sub("\n", text).strip() for text in texts if not _ADDED_BLOCK.match(text)]
+    own = [_ADDED.sub("", text).strip() for text in texts if not _ADDED_BLOCK.match(text)]
     return "\n".join(filter(None, own))
 
 
@@ -232,11 +248,16 @@ def _texts(content: Any) -> list[str]:
 
 def _without_reminders(text: str) -> str:
     """Claude Code adds reminders before or after a result, in its block or in one of their own."""
-    while text.lstrip().startswith(_OPENING) and _CLOSING in text:
-        text = text.partition(_CLOSING)[2].lstrip("\n")
-    while text.rstrip().endswith(_CLOSING) and _OPENING in text:
-        text = text.rpartition(_OPENING)[0].rstrip("\n")
-    return text
+    start, end = 0, len(text.rstrip())
+    while _LEADING.match(text, start) and (closing := text.find(_CLOSING, start)) >= 0:
+        start = closing + len(_CLOSING)
+    while (
+        text.endswith(_CLOSING, start, end) and (opening := text.rfind(_OPENING, start, end)) >= 0
+    ):
+        end = opening
+        while text.endswith("\n", start, end):
+            end -= 1
+    return text if (start, end) == (0, len(text.rstrip())) else text[start:end].strip("\n")
 
 
 def _call(block: Json) -> Call:

@@ -79,8 +79,11 @@ class History:
         self._named: dict[tuple[str, ...], list[Step]] = {}
 
     def refuse_holes(self) -> None:
+        """Raises `Undecided` unless all the calls and all the user's words are known."""
         if self._conversation.calls_before_hole is not None:
             raise MISSING_MESSAGES.error()
+        if self._conversation.has_calls_in_prose:
+            raise Undecided("the app sends its earlier calls and their results as prose", "fact")
 
     def earlier(
         self, globs: tuple[str, ...], fields: Json, budget: Budget, settle: Callable[[Doubt], bool]
@@ -141,11 +144,13 @@ class History:
         if given and type(result) is list:  # a search, whose items need not repeat what was asked
             answers = answers[:1]
         if True in answers and False in answers:
-            where = "its input and its result" if given else "the items of its result"
-            return Unknown(f"a call to {name} has another {key} in each of {where}")
+            where = "the input and the result" if given else "the items in the result"
+            return Unknown(f"{where} of {name} disagree on {key}")
+        unsure = [each for each in answers if isinstance(each, Unknown)]
+        if unsure and (True not in answers or unsure[0].kind == "lost"):
+            return unsure[0]
         if answers:
-            sure = [each for each in answers if isinstance(each, bool)]
-            return sure[0] if sure else answers[0]
+            return True in answers
         # A call that makes something has the new thing's id only in its result.
         if isinstance(result, Unknown):
             return result

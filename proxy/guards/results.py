@@ -43,7 +43,7 @@ _LINE_END = re.compile(r"[ \t\r]*(\n\s*|\Z)")
 _PYTHON = re.compile(r"[\[{(]|[\w.]+\(|\w+=")
 #: In a repr: a string, which stays as it is, an enum, or the gap between a Pydantic model's fields.
 _REPR_PART = re.compile(
-    r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|<[\w.]+: (?P<enum>[^<>]*+)>"""
+    r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|<[\w.]+: (?P<enum>[^<>]*+)>"""
     r"|(?P<gap>(?<!,) (?=\w+=))"
 )
 #: Python's parser takes some hundred bytes of memory for each character.
@@ -66,6 +66,8 @@ def read(parts: list[str]) -> tuple[list[Any], list[str]]:
         data += values
         if rest and not _NO_OUTPUT.fullmatch(rest):
             prose.append(rest if values else part)
+    if data and prose and not any(type(value) in (dict, list) for value in data):
+        return [], parts  # a list of texts, of which some happen to be numbers
     return data, prose
 
 
@@ -83,7 +85,7 @@ def looks_failed(result: Any, prose: list[str]) -> bool | None:
         return True
     has_error = any(fields.get(key) for key in ("error", "errors"))
     if has_error and all(map(_OF_AN_ERROR.fullmatch, fields)):
-        return None if any(isinstance(each, Unknown) for each in fields.values()) else True
+        return True
     says_no = any(fields.get(key) is False for key in ("ok", "success"))
     if has_error or says_no or str(fields.get("status")).lower() in _DOUBTFUL_STATUS:
         return None

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from proxy.cli import main
 from proxy.config.policies import BUNDLED, Policies
+from proxy.core.turn.review import Review
 from proxy.guards import file
 from proxy.guards.facts import Conversation
 from proxy.guards.reviewer import GuardReviewer
-from proxy.lab.backtest import files
-from proxy.lab.backtest.run import backtest
 from tests.support.proxies import SHARED, needs_shared
 
 AIRLINE, RETAIL = (file.read(BUNDLED / f"{name}.guards.toml") for name in ("airline", "retail"))
@@ -33,7 +33,7 @@ async def stopped_by(guards, steps):
             },
         ]
     calls = [each for each in steps if each["result"] is None]
-    verdicts = await GuardReviewer(guards, Conversation(history), None).review(calls)
+    verdicts = await GuardReviewer(guards, Conversation(history), None).review(Review(calls))
     checks = [check for at, check, _ in verdicts if at == len(calls) - 1]
     assert checks, "no guard covers the call"
     # A question mark is for a guard that could not be worked out.
@@ -113,6 +113,9 @@ def status(result, date="2024-05-20"):
 CANCEL = step("cancel_reservation", reservation_id="R")
 BASIC, BUSINESS = reservation(cabin="basic_economy"), reservation(cabin="business")
 UPGRADE = change(OUT, BACK, cabin="business")
+#: The model has added a user's id of its own to the look-up of somebody else's reservation.
+CLAIMED = reservation(user_id="bob", passengers=[{}] * 5)
+CLAIMED["input"]["user_id"] = "ann"
 AIRLINE_CASES = [
     ([member(), book(*METHODS[1:3], *METHODS[5:], people=5)], ""),
     ([member(), book(people=6)], "five-passengers"),
@@ -161,6 +164,7 @@ AIRLINE_CASES = [
     ([member("gold"), reservation(), certificate(100)], "certificate-amount"),
     ([member("gold"), reservation("cancel_reservation"), certificate(100)], ""),
     ([member("gold"), reservation(user_id="bob"), certificate(200)], "certificate-amount"),
+    ([member("gold"), CLAIMED, certificate(500)], "certificate-amount?"),
 ]
 
 
@@ -168,10 +172,10 @@ def found(result="ann"):
     return step("find_user_id_by_email", result, email="ann@example.com")
 
 
-def order(status="pending", user_id="ann"):
+def order(status="pending", user_id="ann", lamps=2):
     lamp = {"item_id": "red", "product_id": "lamp", "price": 10.1}
     paid = [{"transaction_type": "payment", "payment_method_id": "paypal_1"}]
-    shown = {"user_id": user_id, "status": status, "items": [lamp] * 2, "payment_history": paid}
+    shown = {"user_id": user_id, "status": status, "items": [lamp] * lamps, "payment_history": paid}
     return step("get_order_details", shown, order_id="O")
 
 
@@ -223,6 +227,11 @@ RETAIL_CASES = [
     ([*DELIVERED, act(EXCHANGE, "gift_card_1", ["red"] * 2, ["blue"] * 2)], "gift-card-covers"),
     *[([*DELIVERED, act(EXCHANGE, new=[new])], "same-product") for new in ("red", "gone", "shoe")],
     ([*PENDING, act(SWAP, new=["blue"] * 2)], "same-product"),
+    ([*KNOWN, order("delivered", lamps=80), act(RETURN, old=["red"] * 80)], ""),
+    (
+        [*PENDING, act(SWAP, "gift_card_2", ["red"] * 1500, ["blue"] * 1500)],
+        "ordered-items gift-card-covers",
+    ),
     ([*PENDING, act(PAY)], "other-payment"),
     ([*PENDING, act(PAY, "gift_card_2")], ""),
     ([*PENDING, act(PAY, "gift_card_1")], "gift-card-covers"),
@@ -252,13 +261,15 @@ def test_a_guards_file_is_no_policy():
 @pytest.mark.parametrize(
     ("guards", "runs", "failed", "good"),
     [
-        (AIRLINE, "claude-3.7-airline.json", (34, 70), (2, 38)),
-        (AIRLINE, "tau2-sonnet-4.5-airline-runs.json", (0, 14), (1, 36)),
-        (RETAIL, "tau2-gpt-4.1-retail-runs.json", (1, 6), (8, 34)),
+        ("airline", "claude-3.7-airline.json", (34, 70), (2, 38)),
+        ("airline", "tau2-sonnet-4.5-airline-runs.json", (0, 14), (1, 36)),
+        ("retail", "tau2-gpt-4.1-retail-runs.json", (1, 6), (8, 34)),
     ],
 )
-async def test_the_figures_in_the_docs(guards, runs, failed, good):
-    results = await backtest(guards, files.read([SHARED / "tau" / runs])[0])
+def test_the_figures_in_the_docs(capsys, guards, runs, failed, good):
+    path = BUNDLED / f"{guards}.guards.toml"
+    main(["backtest", "--json", "--guards", str(path), str(SHARED / "tau" / runs)])
+    results = json.loads(capsys.readouterr().out)["conversations"]
     for success, expected in ((False, failed), (True, good)):
-        stopped = [bool(each.stops) for each in results if each.recording.success is success]
+        stopped = [bool(each["stops"]) for each in results if each["success"] is success]
         assert (sum(stopped), len(stopped)) == expected

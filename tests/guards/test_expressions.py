@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from proxy.core.turn.review import Review
 from proxy.guards import file
 from proxy.guards.facts import Conversation
 from proxy.guards.reviewer import GuardReviewer
@@ -50,7 +51,7 @@ HISTORY = [
 
 async def checked(guards, *calls, history=HISTORY):
     reviewer = GuardReviewer(guards, Conversation(history, user_id="ann"), None, now=NOW)
-    return [verdict.check for verdict in await reviewer.review(list(calls))]
+    return [verdict.check for verdict in await reviewer.review(Review(list(calls)))]
 
 
 async def check(require, **arguments):

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from proxy.guards.cel import library, values
-from proxy.guards.cel.syntax import Node
+from proxy.guards.cel.syntax import LOOPS, Node
 from proxy.guards.cel.values import Budget, Maybe, as_list, known, wrong
 from proxy.guards.unknown import Undecided, Unknown
 
 #: The variables of the loops and bindings around a node.
 Bound = dict[str, Any]
-#: The methods whose first argument names a variable.
-LOOPS = ("all", "exists", "exists_one", "filter", "map", "sortBy", "optMap", "optFlatMap")
 #: The library has these for fractions only.
 _ON_FRACTIONS = ("math.ceil", "math.floor", "math.round", "math.trunc")
 
@@ -21,7 +19,7 @@ class Evaluator:
 
     def __init__(self) -> None:
         self.budget = Budget()
-        #: Each node's latest value.
+        #: Each node's value, if it had one when it was last worked out.
         self.seen: dict[Node, Any] = {}
 
     def variable(self, name: str) -> Any:
@@ -40,6 +38,7 @@ class Evaluator:
 
     def _unsettled(self, node: Node, bound: Bound) -> Any:
         self.budget.spend(1)
+        self.seen.pop(node, None)
         try:
             value = self.seen[node] = self._work_out(node, bound)
         except (ValueError, TypeError, ArithmeticError) as error:

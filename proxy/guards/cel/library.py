@@ -10,23 +10,29 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
 Type: TypeAlias = cel.Type
+#: By name, the result and each list of parameters.
+_Functions = dict[str, tuple[Type, list[list[Type]]]]
 _DYN, _BOOL, _TIME, _SPAN = Type.DYN, Type.BOOL, Type.TIMESTAMP, Type.DURATION
-_NUMBERS = [[a, b] for a in (Type.INT, Type.DOUBLE) for b in (Type.INT, Type.DOUBLE)]
-_ORDERED = [*_NUMBERS, *([kind, kind] for kind in (Type.STRING, _TIME, _SPAN, _BOOL, Type.UINT))]
+_NUMERIC = (Type.INT, Type.UINT, Type.DOUBLE)
+_NUMBERS = [[a, b] for a in _NUMERIC for b in _NUMERIC]
+_ORDERED = [*_NUMBERS, *([kind, kind] for kind in (Type.STRING, Type.BYTES, _TIME, _SPAN, _BOOL))]
 _ADDED = [[kind, kind] for kind in (Type.STRING, Type.BYTES, Type.LIST, _SPAN)]
-#: Each has its result and its parameters. They replace CEL's own, in which numbers don't mix.
-_OPERATORS = {
+#: They replace CEL's own, in which numbers don't mix.
+_OPERATORS: _Functions = {
     "_+_": (_DYN, [*_NUMBERS, *_ADDED, [_TIME, _SPAN], [_SPAN, _TIME]]),
     "_-_": (_DYN, [*_NUMBERS, [_TIME, _TIME], [_TIME, _SPAN], [_SPAN, _SPAN]]),
     **dict.fromkeys(["_*_", "_/_", "_%_"], (_DYN, _NUMBERS)),
     **dict.fromkeys(["_<_", "_<=_", "_>_", "_>=_"], (_BOOL, _ORDERED)),
-    **dict.fromkeys(["_==_", "_!=_"], (_BOOL, [[_DYN, _DYN]])),
     "@in": (_BOOL, [[_DYN, Type.LIST], [_DYN, Type.MAP]]),
     "_?_:_": (_DYN, [[_BOOL, _DYN, _DYN]]),
 }
+#: No list of overloads can say "any two of one type, or two numbers". So equality is CEL's own,
+#: which refuses `tool == 1`, unless an expression needs it to mix numbers.
+_EQUALITY = dict.fromkeys(["_==_", "_!=_"], (_BOOL, [[_DYN, _DYN]]))
+_MIXED_EQUALITY = re.compile(r"'_[=!]=_' applied to '\((u?int|double), (u?int|double)\)'")
 #: `earlier` and `latest` take a glob or a list of globs, and perhaps the fields to match.
 _LOOK_UP = [[tools, *fields] for tools in (Type.STRING, Type.LIST) for fields in ([], [Type.MAP])]
-_HELPERS = {
+_HELPERS: _Functions = {
     "earlier": (Type.LIST, _LOOK_UP),
     "latest": (_DYN, _LOOK_UP),
     "items": (Type.LIST, [[_DYN]]),
@@ -39,10 +45,22 @@ _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$|ERROR: <input>:\d+:\d+: | \(in c
 
 def type_of(source: str, variables: Mapping[str, Type]) -> Type:
     """Check an expression's syntax, names and types. Raises `ValueError`, which shows where."""
-    replaced = "".join(f"\n  - name: '{name}'" for name in _OPERATORS)
+    try:
+        return _checked(source, variables, _OPERATORS)
+    except ValueError as error:
+        if not _MIXED_EQUALITY.search(str(error)):
+            raise
+    return _checked(source, variables, _OPERATORS | _EQUALITY)
+
+
+def _checked(source: str, variables: Mapping[str, Type], operators: _Functions) -> Type:
+    replaced = "".join(f"\n  - name: '{name}'" for name in operators)
     config = cel.NewEnvConfigFromYaml(f"stdlib:\n  exclude_functions:{replaced}")
     checker = cel.NewEnv(
-        config=config, variables=variables, functions=_declarations(), extensions=_extensions()
+        config=config,
+        variables=variables,
+        functions=_declarations(operators | _HELPERS),
+        extensions=_extensions(),
     )
     try:
         return checker.compile(source).return_type()
@@ -89,9 +107,9 @@ def _environment(kinds: tuple[str, ...]) -> cel.Env:
     return cel.NewEnv(variables=variables, extensions=_extensions())
 
 
-def _declarations() -> list[cel.FunctionDecl]:
+def _declarations(functions: _Functions) -> list[cel.FunctionDecl]:
     declarations = []
-    for name, (result, forms) in (_OPERATORS | _HELPERS).items():
+    for name, (result, forms) in functions.items():
         overloads = [cel.Overload(f"{name}{n}", result, form) for n, form in enumerate(forms)]
         if name == "sum":
             overloads.append(cel.Overload("list_sum", result, [Type.LIST], is_member=True))

@@ -11,7 +11,7 @@ from proxy.guards.cel import library
 _TOKEN = re.compile(
     r"""
     (?P<comment>//[^\n]*)
-    | (?P<text>[bB]?(?:[rR](?P<raw>'{3}|"{3}|'|").*?(?P=raw)
+    | (?P<text>[bB]?(?:[rR][bB]?(?P<raw>'{3}|"{3}|'|").*?(?P=raw)
                       |(?P<quote>'{3}|"{3}|'|")(?:\\.|.)*?(?P=quote)))
     | (?P<fraction>\d*\.\d+(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+)
     | (?P<whole>0[xX][0-9a-fA-F]+|\d+)[uU]?
@@ -23,6 +23,8 @@ _TOKEN = re.compile(
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in")
 #: From the loosest to the tightest.
 _LEVELS = (("||",), ("&&",), COMPARISONS, ("+", "-"), ("*", "/", "%"))
+#: The methods whose first argument names a variable.
+LOOPS = ("all", "exists", "exists_one", "filter", "map", "sortBy", "optMap", "optFlatMap")
 _WORDS = {"true": True, "false": False, "null": None}
 _QUALIFIED = re.compile(r"math\.\w+|lists\.range|optional\.(of\w*|none)|strings\.quote|cel\.bind")
 
@@ -39,11 +41,6 @@ class Node:
     #: As in `a.?b` and `a[?0]`.
     is_optional: bool = False
 
-    def walk(self) -> Iterator["Node"]:
-        yield self
-        for part in self.parts:
-            yield from part.walk()
-
 
 @lru_cache(maxsize=1024)
 def parse(source: str) -> Node:
@@ -52,6 +49,29 @@ def parse(source: str) -> Node:
     tree = parser.expression()
     parser.expect("")
     return tree
+
+
+def walk(node: Node, let: dict[str, str], bound: tuple[str, ...] = ()) -> Iterator[Node]:
+    """All the nodes of an expression and of the lets that it uses, but for loops' variables.
+
+    Each let is taken out of `let` as it is met, so that it is walked once.
+    """
+    if node.kind == "name" and node.value in bound:
+        return
+    if node.kind == "field" and node.parts[0].kind == "name" and node.parts[0].value in bound:
+        return
+    yield node
+    if node.kind == "name" and node.value in let:
+        yield from walk(parse(let.pop(node.value)), let)
+    parts = node.parts
+    if node.kind == "method" and node.value in LOOPS:
+        yield from walk(parts[0], let, bound)
+        parts, bound = parts[2:], (*bound, parts[1].value)
+    elif node.kind == "function" and node.value == "cel.bind":
+        yield from walk(parts[1], let, bound)
+        parts, bound = parts[2:], (*bound, parts[0].value)
+    for part in parts:
+        yield from walk(part, let, bound)
 
 
 class _Parser:
