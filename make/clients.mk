@@ -13,10 +13,10 @@ CLIENT_UV := $(CLIENTS)/uv/bin/uv
 CLIENT_NODE := tests/clients/node_modules/.ready
 CLIENT_ENVS := $(patsubst %,$(CLIENTS)/%/.ready,anthropic langchain pydantic-ai litellm aider)
 
-packages.anthropic := anthropic
-packages.langchain := langchain langchain-anthropic
-packages.pydantic-ai := 'pydantic-ai-slim[anthropic]'
-packages.litellm := litellm smolagents
+packages.anthropic := 'anthropic[mcp]'
+packages.langchain := 'langchain[mcp]' langchain-anthropic
+packages.pydantic-ai := 'pydantic-ai-slim[anthropic,mcp]'
+packages.litellm := litellm mcp smolagents
 packages.gguf := gguf huggingface-hub safetensors
 
 SMALL_MODEL := $(CLIENTS)/SmolLM2-135M-Instruct.gguf
