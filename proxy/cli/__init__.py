@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "validate the config and the policies",
     "explain": "show what would be sent upstream for a request",
     "backtest": "run guards over recorded conversations",
+    "case": "print a logged conversation as a case for backtest",
     "stats": "sum up cost and usage from the log",
     "outcomes": "import how conversations went, from a help desk's file",
     "report": "see which arm of a split does better",
