@@ -21,7 +21,7 @@ _REMOVED = re.compile(
 _NO_OUTPUT = re.compile(r"\(\S+ completed with no output\)")
 _FAILURE = re.compile(
     r"""
-    ([\w.]*(error|exception)|failed|failure)\s*(:|\Z)
+    ([\w.]*(error|exception)|failed|failure)\s*:
     | (?-i:\w+(Error|Exception))\(                   # the Python SDK's tool runner
     | (MCP\ )?error\ (executing|invoking|calling|running|-?\d+:)  # MCP servers, LangChain
     | Traceback\ \(most\ recent | <tool_use_error>
@@ -38,6 +38,7 @@ _FAILURE = re.compile(
 _INTERRUPTED = re.compile(r"The tool call was interrupted|\[Request interrupted by user")
 #: The fields of an object that is nothing but an error.
 _OF_AN_ERROR = re.compile("errors?|(status_)?code|status|message|details?|reason|type|ok|success")
+#: Each may be the status of the call, or of the payment or job that it has looked up.
 _DOUBTFUL_STATUS = ("error", "failed", "failure", "denied", "running", "in_progress")
 _LINE_END = re.compile(r"[ \t\r]*(\n\s*|\Z)")
 _PYTHON = re.compile(r"[\[{(]|[\w.]+\(|\w+=")
@@ -75,7 +76,9 @@ def looks_failed(result: Any, prose: list[str]) -> bool | None:
     """Whether a result reports that its call failed. None if it may, or may be just a status."""
     if isinstance(result, str):
         words = result.lstrip()
-        return None if _INTERRUPTED.match(words) else bool(_FAILURE.match(words))
+        if _INTERRUPTED.match(words) or words[:20].rstrip().lower() in _DOUBTFUL_STATUS:
+            return None
+        return bool(_FAILURE.match(words))
     if any(_FAILURE.match(words.lstrip()) for words in prose):
         return None
     if type(result) is not dict:

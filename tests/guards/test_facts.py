@@ -152,7 +152,9 @@ def test_a_success_is_not_taken_for_a_failure(content):
     assert verdict(VERIFIED, step("verify", content)) is True
 
 
-@pytest.mark.parametrize("content", [{"ok": False}, {"status": "running"}, {"id": 1, "error": "x"}])
+@pytest.mark.parametrize(
+    "content", ["failed", {"ok": False}, {"status": "running"}, {"id": 1, "error": "x"}]
+)
 def test_a_result_that_may_be_a_failure_counts_neither_way(content):
     for rule in (VERIFIED, f"!({VERIFIED})", "calls.exists(c, !c.failed)"):
         assert verdict(rule, step("verify", content)).startswith("fact: it is not clear whether")
