@@ -1,11 +1,13 @@
 """Work out a guard's expression for one call or reply. `docs/expressions.md` is the manual."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from proxy.core.wire.codec import Json, WrongShape
+from proxy.guards import explain
 from proxy.guards.cel.evaluator import Evaluator
 from proxy.guards.cel.syntax import Node, parse
 from proxy.guards.cel.values import Budget, OutOfSteps, as_list, wrong
@@ -92,13 +94,25 @@ class Scope(Evaluator):
         self._own = own
         self._unanswered = unanswered
         self._values: dict[str, Any] = {"now": now, "user_id": facts.conversation.user_id}
-        #: How each doubt is being taken, and the lets that were worked out on those terms.
+        #: How each doubt is being taken.
         self._assumed: dict[Doubt, bool] = {}
-        self._assumed_values: dict[str, Any] = {}
+        #: The lets that have been worked out, for each way to take the doubts.
+        self._lets: dict[frozenset[tuple[Doubt, bool]], dict[str, Any]] = {}
 
     def holds(self, source: str) -> bool:
         """Raises `Undecided`."""
         return bool(self._however_taken(parse(source), self.truth))
+
+    def value(self, source: str) -> Any:
+        """Any expression's value, as JSON would hold it. Raises `Undecided`."""
+        return explain.as_json(self._however_taken(parse(source), self.evaluate))
+
+    def explain(self, source: str) -> list[tuple[str, str]]:
+        """The lets and the parts that decided a rule, each with its value as short JSON."""
+        self.seen, self._lets = {}, {}
+        with suppress(Undecided):
+            self.holds(source)
+        return explain.reasons(parse(source), self._facts.let, self.seen)
 
     def _however_taken(self, tree: Node, evaluate: Callable[[Node, Json], Any]) -> Any:
         """The value that the expression has whichever way its doubts are taken.
@@ -113,7 +127,7 @@ class Scope(Evaluator):
         for _ in range(_MOST_TRIES):
             if not ways:
                 return found[0]
-            self._assumed, self._assumed_values = ways.pop(), {}
+            self._assumed = ways.pop()
             try:
                 value = self._guarded(tree, evaluate)
             except _Fork as fork:
@@ -166,13 +180,18 @@ class Scope(Evaluator):
 
     def _let(self, name: str) -> Any:
         """A let has steps of its own, so its value does not depend on which guard asks first."""
-        kept = self._assumed_values if self._assumed else self._values
+        kept = self._lets.setdefault(frozenset(self._assumed.items()), {})
+        sure = self._lets.get(frozenset(), {})
+        if name in sure:
+            return sure[name]
         if name not in kept:
             outer = self.budget
             self.budget = outer if self._assumed else Budget()
             try:
                 kept[name] = self.evaluate(parse(self._facts.let[name]), {})
             except OutOfSteps as error:
+                if self._assumed:  # then all the ways share the expression's steps
+                    raise
                 kept[name] = Unknown(f"{name} is not known: {error}", "error")
             except Undecided as error:
                 is_named = str(error).partition(" is not known: ")[0] in self._facts.let

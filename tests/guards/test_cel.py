@@ -146,3 +146,36 @@ def test_a_fact_is_not_copied_at_each_use():
 def test_work_is_bounded():
     rule = "input.ids.all(a, input.ids.all(b, input.ids == input.ids.reverse()))"
     assert verdict(rule, given={"ids": [1] * 1500}) == "error: it took over 500,000 steps"
+
+
+ORDER = step("get_order", {"total": 40.5, "lines": [{"n": 1}, {"n": 7}, {"n": 2}]})
+LET = (
+    ("order", "latest('get_order')"),
+    ("total", "order.total"),
+    ("fits", "input.amount <= total"),
+)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("tool == 'refund' && fits", {"total": "40.5", "fits": "false", "input.amount": "405"}),
+        ("order.lines.all(line, line.n < 5)", {"line.n": "7"}),
+        ("order.lines.exists(line, line.n > 9)", {"order.lines": '[{"n":1},{"n":7},{"n":2}]'}),
+        (
+            "has(order.paid) || !tool.endsWith('d')",
+            {"has(order.paid)": "false", "tool": '"refund"'},
+        ),
+        ("input.amuont < order.total", {}),
+    ],
+)
+def test_the_values_that_decided_a_stop(rule, expected):
+    shown = dict(scope(ORDER, given={"amount": 405}, let=LET).explain(rule))
+    assert shown.pop("order", "{").startswith("{") and shown == expected
+
+
+def test_the_value_of_any_expression():
+    seen = scope(ORDER, step("note", '{"cut'), let=LET)
+    found = seen.value("[total - 0.6, now, duration('1h'), order.?paid, calls[1]]")
+    assert found[:4] == [39.9, "2026-12-31T00:00:00+00:00", "3600s", None]
+    assert found[4]["result"].startswith("(not known: the result of note can't be read")
