@@ -171,7 +171,7 @@ def add_routes(app: web.Application, state_dir: Path, ask: Ask, proxy: ProxyInfo
     app.router.add_get("/static/{name}", static, name="static")
     app.router.add_get("/api/status", status)
     app.router.add_get(
-        "/api/{question:log|conversations|count|menus|overview|report}", about_the_log
+        "/api/{question:log|conversations|count|menus|overview|report|case}", about_the_log
     )
     app.router.add_post("/api/outcome", give_outcome)
 

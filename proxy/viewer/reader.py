@@ -10,6 +10,7 @@ import msgspec
 from proxy.core.turn.entry import Entry, TurnEntry
 from proxy.engine import aliases
 from proxy.errors import UserError
+from proxy.log.case import case_text
 from proxy.log.cost import cost_of, judge_cost
 from proxy.log.figures import GUARD_NAMES, NAMES, figures_of
 from proxy.log.index import Index, OwnPrices
@@ -54,9 +55,11 @@ class Reader:
         if own_prices != self._own_prices:
             self._index.close()
             self._own_prices, self._index = own_prices, Index(self._state_dir, own_prices)
-        respond = _QUESTIONS[question]
         try:
-            answer = self._index.ask(lambda indexed: respond(indexed, params))
+            if question == "case":  # It reads the log's files, and needs no index.
+                name, owner = aliases.split(params.get("conversation", ""))
+                return 200, case_text(self._state_dir, name, owner or None).encode()
+            answer = self._index.ask(lambda indexed: _QUESTIONS[question](indexed, params))
         except UserError as error:
             return 400, str(error).encode(errors="replace")
         except OSError as error:

@@ -79,4 +79,5 @@ async def page(browser: Browser, tmp_path: Path, settings: dict) -> AsyncIterato
         page.on("console", lambda said: problems.append(said.text))
         yield page
         await page.close()
-    assert not [text for text in problems if "net::ERR_FAILED" not in text]  # A test cuts the line.
+    expected = ("net::ERR_FAILED", "status of 400")  # A test cuts the line, or asks in vain.
+    assert not [text for text in problems if not any(each in text for each in expected)]

@@ -131,10 +131,10 @@ async def test_a_named_conversation_holds_together_and_says_where_it_was_changed
     proxy = await start(CONTENT)
     upstream.model = lambda _: reply("Hello.")
     hello = {"role": "assistant", "content": "Hello."}
-    await post(proxy.url, request("Hi", system="It is 9:00."), NAMED)
+    await post(proxy.url, request("Hi", system="Be brief."), NAMED)
     await post(proxy.url, request("Hi", hello, "Bye"), NAMED | {"x-think-policy": "nope"})
     await until(lambda: len(proxy.log("turn")) == 2)
-    await post(proxy.url, request("Hi", hello, "Bye", system="It is 9:01."), NAMED)
+    await post(proxy.url, request("Hi", hello, "Bye", system="Be kind."), NAMED)
     page = Viewer(proxy.state_dir).page("ticket")
     assert [bool(record["error"]) for record in page["records"]] == [False, True, False]
     assert ([*page["doubts"].values()], page["other_count"]) == ([None, "changed"], 0)

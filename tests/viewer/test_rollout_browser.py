@@ -1,16 +1,18 @@
 """In Chromium: stops, arms, outcomes and the report."""
 
+import json
 import re
 from contextlib import closing
 
 import pytest
 from playwright.async_api import expect
 
+from proxy.log.case import case_text
 from proxy.log.index import Index
 from proxy.log.query import Query
 from proxy.log.rollout import conversations
 from proxy.log.rollout.report import as_text, report
-from tests.log.sample import append, thought
+from tests.log.sample import append, thought, turn
 from tests.support.proxies import until
 from tests.viewer.lines import (
     NAMES,
@@ -227,3 +229,21 @@ async def test_on_a_phone_long_texts_fit_and_an_outcome_leaves_the_reader_in_pla
     for view, table in (("overview", "By guard"), ("report", "By arm")):
         await page.goto(f"#view={view}")
         assert await page.get_by_role("region", name=table).evaluate(fits)
+
+
+async def test_a_conversation_downloads_as_the_case_that_the_command_prints(page, tmp_path):
+    append(tmp_path, turn("bare", conversation="wordless"))
+    append(tmp_path, said("a", user("Refund São"), agent("No."), conversation="shop/7"))
+    await page.goto("")
+    await page.get_by_role("button", name="Bad").click()
+    async with page.expect_download() as started:
+        await page.get_by_role("button", name="Download as a case").click()
+    file = await started.value
+    text = (await file.path()).read_text()
+    assert (file.suggested_filename, json.loads(text)["success"]) == ("shop_7.json", False)
+    assert text == case_text(tmp_path, "shop/7", None)
+
+    await page.goto("#conversation=wordless")
+    await expect(page.locator("#wordless")).to_be_visible()
+    await page.get_by_role("button", name="Download as a case").click()
+    await expect(page.get_by_role("alert")).to_contain_text("log_content")

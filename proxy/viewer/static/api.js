@@ -41,6 +41,22 @@ export async function post(path, body) {
   }
 }
 
+/** Tries once to save the answer as a file. Returns what went wrong, or an empty text. */
+export async function download(path, params, name) {
+  const url = urlOf(path);
+  url.search = new URLSearchParams(params);
+  try {
+    const reply = await fetch(url, { headers: tokenHeader() });
+    if (!reply.ok) return (await reply.text()).slice(0, 300);
+    const href = URL.createObjectURL(await reply.blob());
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    return "";
+  } catch {
+    return "The proxy did not answer.";
+  }
+}
+
 /** Keeps trying until it has the answer or `signal` stops it. One try may take `patience` ms. */
 export async function get(path, params = {}, { signal, patience = 120_000 } = {}) {
   const url = urlOf(path);

@@ -1,6 +1,6 @@
-// How the open conversation went, and the two buttons that say so.
+// How the open conversation went, the two buttons that say so, and the one that makes a case of it.
 
-import { post } from "./api.js";
+import { download, post } from "./api.js";
 import { $, el, fill } from "./dom.js";
 import { time } from "./format.js";
 
@@ -28,6 +28,7 @@ export function drawOutcome(name, feed) {
     $(id).title = pressed(feed) === success ? "Press again to take it back" : "";
     $(id).onclick = () => press(name, feed, success);
   }
+  $("case").onclick = () => saveCase(name, feed);
   fill(
     $("given"),
     outcome ? given(outcome) : "No outcome yet.",
@@ -45,9 +46,20 @@ function press(name, feed, success) {
   sending = sending.then(async () => {
     const problem = await post("outcome", { conversation: name, success: mine.success });
     mine.answeredAt = problem ? 0 : performance.now();
-    $("unsaved").textContent = feed === shown ? problem : `For the conversation that was open before: ${problem}`;
-    $("unsaved").hidden = !problem;
+    showProblem(feed, problem);
   });
+}
+
+/** A case has the outcome, so it waits for the presses before it. */
+async function saveCase(name, feed) {
+  await sending;
+  const file = `${name.split("\n")[0].replace(/[^\p{L}\p{N}_.-]+/gu, "_")}.json`;
+  showProblem(feed, await download("case", { conversation: name }, file));
+}
+
+function showProblem(feed, problem) {
+  $("unsaved").textContent = feed === shown ? problem : `For the conversation that was open before: ${problem}`;
+  $("unsaved").hidden = !problem;
 }
 
 const given = ({ success, reason, source, ts }) => [

@@ -65,7 +65,7 @@ function outcomeCell({ good, bad }, filters) {
   return node;
 }
 
-/** `figure` is one of `GUARD_NAMES`, in proxy/log/figures.py. They count calls. */
+/** `figure` is one of `GUARD_NAMES`, in proxy/log/figures.py. They count calls and replies. */
 const GUARD_COLUMNS = [
   { title: "Passed", figure: "passed" },
   { title: "Stopped", figure: "stopped", trouble: "stopped" },

@@ -89,19 +89,23 @@ function rounds({ thoughts, end }, words) {
   // Each step has its round, and its place within the round. The sort keeps equals in order.
   const steps = [
     ...thoughts.map((each) => [each.round, each.source === "native" ? 0 : 2, keptThought(each, words)]),
-    ...output.map((each) => [each.round ?? last, each.type === "tool_call" ? 5 : 1, reply(each, end, words)]),
+    ...output.map((each) => [each.round ?? last + 1, each.type === "tool_call" ? 5 : 1, reply(each, end, words)]),
     ...objections(end).map((checks) => [checks[0].round, checks[0].outcome === "would_stop" ? 6 : 3, objection(checks, end, words)]),
     ...heldBeside(end).map((each) => [each.round, each.type === "text" ? 2 : 4, beside(each, words)]),
   ];
   return steps.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([, , node]) => node);
 }
 
-/** The text that ends a turn of too many stops comes after the last round, and is not the model's. */
+/** The text and the call that end a turn of too many stops are of no round, and are not the model's. */
 function reply(each, end, words) {
-  const isGiveUp = each.type === "text" && each.round > end.rounds && end.guards.some(({ next }) => next === "gave_up");
-  if (!isGiveUp) return part(each, words, "assistant");
+  const isOurs = gaveUp(end) && (each.round ?? Infinity) > end.rounds;
+  if (!isOurs) return part(each, words, "assistant");
+  if (each.type === "tool_call") return handOver(subject(each.name, each, words));
   return step("bad wide", "Gave up", el("div", "said", speech(each.text, words)), el("em", "", "The proxy said this, not the model."));
 }
+
+const gaveUp = (end) => end.guards.some(({ next }) => next === "gave_up");
+const handOver = (call) => step("warn wide", "Handed over", call, el("em", "", "The proxy made this call, not the model."));
 
 /** The checks that did not pass. Those that found the same about one call are together. */
 function objections(end) {
@@ -212,7 +216,10 @@ function outcome(end, words) {
   const isShown = end.content?.output.length > 0;
   if (error) return step("bad failed", `Error ${error.status ?? ""}`.trim(), why(error.type, error.message));
   if (refusal || stop === "refusal") return step("bad failed", "Refused", why(refusal?.category, refusal?.explanation));
-  if (end.guards.some(({ next }) => next === "gave_up")) return !isShown && step("bad", "Gave up", "The proxy replied with the guards' give_up text");
+  if (gaveUp(end)) {
+    const call = end.tool_calls.length > 0 && handOver(names(end.tool_calls, words));
+    return !isShown && [step("bad", "Gave up", "The proxy replied with the guards' give_up text"), call];
+  }
   if (stop === "max_tokens") return step("warn", "Cut off", "The reply ran out of tokens");
   if (end.tool_calls.length || stop === "tool_use") return !isShown && step("good", "Called", names(end.tool_calls, words));
   if (stop === "end_turn" || stop === "stop_sequence") {
