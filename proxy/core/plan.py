@@ -12,7 +12,7 @@ from proxy.core.history.keys import Chain, History, Scope
 from proxy.core.history.lookup import Found, Lookup
 from proxy.core.history.records import Asking, ReadFailed, ReplyRecord, Step, ThreadRecord
 from proxy.core.history.restore import Unfinished, reminders_before, restore
-from proxy.core.history.visits import Arrival
+from proxy.core.history.visits import Arrival, Seat
 from proxy.core.policy import cache, context_editing
 from proxy.core.policy.guards import Guards
 from proxy.core.policy.models import Model, version_of
@@ -68,6 +68,7 @@ class Plan:
     conversation: str
     #: What the reply's keys and the log's link rest on.
     start: links.Start
+    seat: Seat | None = None
     #: Every field but `messages`.
     fields: Json = field(default_factory=dict)
     #: The messages before the unfinished reply, as `pieces`.
@@ -160,18 +161,20 @@ def make_plan(request: Request, options: Options) -> Asking[Plan]:
     history = History(request, scope, (mode, policy.name))
     lookup = Lookup(history)
     found: Found = []
-    name = options.label
+    seat = None
     try:
         if history.echoes:
             found = yield from lookup.find(credential)
         if mode != "off":
             policy = yield from lookup.signed_policy(found, mode, policy)
-        name = name or (yield from visits.name_of(history, lookup.stored, options.arrival))
+        if not options.label:
+            seat = yield from visits.claim_seat(history, lookup.stored, options.arrival)
     except ReadFailed:
         pass  # the engine has left a note, and the turn goes on with what was found
-    name = name or (found[-1][1].conversation if found else options.arrival.new_name)
+    name = found[-1][1].conversation if found else options.arrival.new_name
+    name = options.label or (seat.name if seat else name)
 
-    plan = Plan(options, Injection(), name, links.start_of(history), guards=options.guards)
+    plan = Plan(options, Injection(), name, links.start_of(history), seat, guards=options.guards)
     plan.notes, plan.tools = [*noted, *dict.fromkeys(lookup.notes)], tools
     plan.asked_thinking = request.get("thinking")
     plan.thread = "create" if request.table("thread").get("type") == "create" else None

@@ -116,6 +116,9 @@ async def run_turn(
         if plan.cache in ("added", "unpaid") and (billed := journal.entry.usage):
             options.account.settle(asdict(billed))
 
+    if plan.seat and options.arrival.is_turn and (isinstance(end, Failed) or journal.entry.refused):
+        with suppress(ReadFailed):
+            await serve(visits.give_back(plan.seat, options.arrival.now), storage)
     if isinstance(end, Finished):
         await caller.finish(end, before_end=journal.end_and_wait)
     else:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.chat import Chat, post, request, thoughts_in
 from tests.support.proxies import cli
-from tests.support.replies import call, reply, think
+from tests.support.replies import call, error, reply, think
 
 BIRTHDAYS = {"Ann": "1990-01-01", "Bob": "1985-06-07"}
 
@@ -66,6 +66,16 @@ async def test_a_request_that_is_sent_again_stays_in_its_chat(proxy, upstream):
     del chat.messages[2:]
     upstream.will(reply("Welcome."))
     assert await names(proxy, chat, "I am Ann", "More") == first
+
+
+@pytest.mark.parametrize("failure", [error(529), reply(stop="refusal")], ids=["error", "refusal"])
+async def test_other_words_after_a_failure_stay_in_the_chat(proxy, upstream, failure):
+    await (chat := Chat(proxy.url)).say("Hi")
+    for words in ("One way", "Another way"):
+        upstream.will(failure)
+        await post(proxy.url, request(*chat.messages, words, **chat.fields))
+    await chat.say("A third way")
+    assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
 
 
 async def test_after_a_call_an_edit_stays_in_its_chat(proxy, upstream):

@@ -34,6 +34,14 @@ class Arrival(NamedTuple):
     is_turn: bool = True
 
 
+class Seat(NamedTuple):
+    """The name that a turn has claimed, and the reply that it goes on from."""
+
+    name: str
+    place: bytes
+    context: bytes
+
+
 def keep(new: dict[bytes, bytes]) -> Asking[None]:
     """Store a reply's records, and deal with each place where another visit came first."""
     taken = yield new
@@ -53,16 +61,24 @@ def keep(new: dict[bytes, bytes]) -> Asking[None]:
             yield from _join_list(place, new[place], ours.at)
 
 
-def name_of(history: History, stored: Stored, arrival: Arrival) -> Asking[str | None]:
-    """The name of a chat that has no label, or None if none of its latest replies left one."""
+def claim_seat(history: History, stored: Stored, arrival: Arrival) -> Asking[Seat | None]:
+    """Name a chat that has no label. Returns None if none of its latest replies left a name."""
     echoes = history.echoes
     for number in reversed(range(len(echoes))[-LOOK_BACK:]):
-        visit = records.decode(stored.get(echoes[number].keys.places[0]), Visit)
+        keys = echoes[number].keys
+        visit = records.decode(stored.get(keys.places[0]), Visit)
         if visit and visit.name:
-            if not arrival.is_turn:
-                return visit.name
-            return (yield from _claim_name(history, number, visit, arrival))
+            name = visit.name
+            if arrival.is_turn:
+                name = yield from _claim_name(history, number, visit, arrival)
+            return Seat(name, keys.places[0], keys.context)
     return None
+
+
+def give_back(seat: Seat, now: float) -> Asking[None]:
+    """After a turn that failed, the user may try other words. A twin takes this seat last."""
+    visit = Visit(records.tag(seat.name), seat.context, 0, seat.name)
+    yield from _join_list(seat.place, dumps(visit), now)
 
 
 def _claim_name(history: History, number: int, first: Visit, arrival: Arrival) -> Asking[str]:
@@ -93,6 +109,7 @@ def _claim_name(history: History, number: int, first: Visit, arrival: Arrival) -
             free.append(key)
         elif holder.way == way:
             claimed_alike = visit.name
+    free.sort(key=lambda key: visits[key].name != claimed_alike)  # what it gave back comes first
     # A request that was answered has claimed already. A repeated one may be a twin's.
     was_answered = bool(later) and later[0].is_finished
     for key in [] if claimed_alike and was_answered else free:
