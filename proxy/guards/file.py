@@ -1,5 +1,6 @@
 """Read a guards file, refuse it if anything in it is wrong, and follow its edits."""
 
+import os
 import re
 import tomllib
 import unicodedata
@@ -12,8 +13,10 @@ from msgspec import Meta, Struct
 
 from proxy import extras, text
 from proxy.config.policies import Stamp, stamp
-from proxy.config.typed import Mistake, checked, convert, folded
-from proxy.core.policy.guards import GIVE_UP, UNKNOWN_TOOL, Guard, Guards
+from proxy.config.typed import SECRET, Mistake, checked, convert, folded
+from proxy.core.policy.guards import GIVE_UP, UNKNOWN_TOOL, Guard, Guards, HandOver
+from proxy.core.turn.entry import CHECK_BEFORE
+from proxy.core.wire.codec import dumps, loads
 from proxy.errors import UserError
 
 _Mode = Literal["enforce", "watch"]
@@ -23,6 +26,28 @@ _Rows = Annotated[
 ]
 _Let = Annotated[dict[str, Any], Meta(description="Write it as a section, [let].")]
 _Say = Annotated[str, Meta(min_length=1, description="Write what the model is told at a stop.")]
+_HookSeconds = Annotated[
+    float, Meta(gt=0, le=3600, description="Use a number above 0, up to 3600.")
+]
+_Url = Annotated[
+    str,
+    SECRET,
+    Meta(
+        pattern=r"^https?://[^\s/?#@:][^\s/?#@]*([/?]\S*)?$",
+        description="Use an http:// or https:// URL with no password. A key goes in hook_key_env.",
+    ),
+]
+_Variable = Annotated[
+    str, SECRET, Meta(pattern=r"^[A-Za-z_]\w*$", description="Name the variable that has the key.")
+]
+_Table = Annotated[
+    dict[str, Any], Meta(description='Write it as { tool = "transfer", input = { why = "…" } }.')
+]
+
+
+class _HandOver(Struct):
+    tool: Annotated[str, Meta(pattern=r"^[\w.-]+$", description="Give one tool's exact name.")]
+    input: _Table = {}
 
 
 class _File(Struct):
@@ -31,16 +56,24 @@ class _File(Struct):
     mode: _Mode = "enforce"
     give_up: str = ""
     failed: str = ""
+    hand_over: _Table | None = None
     ask_seconds: _Seconds = 30
+    hook_key_env: _Variable = ""
+    hook_seconds: _HookSeconds = 30
 
 
 class _Row(Struct):
     name: str
     say: _Say
+    on: Literal["call", "reply"] = "call"
     tools: tuple[str, ...] = ()
+    when: str = ""
     require: str = ""
     ask: str = ""
     model: str = ""
+    hook: _Url = ""
+    hook_key_env: _Variable = ""
+    hook_seconds: _HookSeconds | None = None
     mode: _Mode | None = None
 
 
@@ -95,6 +128,7 @@ class GuardFiles:
             return known[1]
         try:
             guards = read(Path(path))
+            _check_keys(path, guards)
             self.stale.discard(path)
         except UserError as error:
             if not known:
@@ -110,8 +144,22 @@ def _settings(file: _File) -> Guards:
     """The file without its guards."""
     if file.failed:
         _check("failed", file.failed, (), on="failed")
-    let = _let(file.let)
-    return Guards((), let, file.give_up or GIVE_UP, file.ask_seconds, file.failed)
+    return Guards(
+        each=(),
+        let=_let(file.let),
+        give_up=file.give_up or GIVE_UP,
+        ask_seconds=file.ask_seconds,
+        failed=file.failed,
+        hand_over=None if file.hand_over is None else _hand_over(file.hand_over),
+    )
+
+
+def _hand_over(table: dict[str, Any]) -> HandOver:
+    try:
+        call = convert(table, _HandOver)
+    except Mistake as mistake:
+        raise Mistake("hand_over", str(mistake)) from None
+    return HandOver(call.tool, loads(dumps(call.input)))  # TOML has dates, and JSON has not
 
 
 def _guard(table: dict[str, Any], file: _File, so_far: Guards) -> Guard:
@@ -123,21 +171,55 @@ def _guard(table: dict[str, Any], file: _File, so_far: Guards) -> Guard:
     if not re.fullmatch(r"\w[\w .-]{0,79}", name):
         fix = 'use 1 to 80 letters, digits, spaces, dots or dashes, as in "original-card".'
         raise Mistake("name", fix)
-    if name == UNKNOWN_TOOL or any(name == earlier.name for earlier in so_far.each):
+    if name in (UNKNOWN_TOOL, CHECK_BEFORE, *(earlier.name for earlier in so_far.each)):
         raise Mistake("name", "another guard has it too. Choose another.")
-    if not row.tools:
+    _check_tools(row)
+    _check_kind(row)
+    for key, source in (("when", row.when), ("require", row.require)):
+        if source:
+            _check(key, source, so_far.let, row.on)
+    return Guard(
+        name=name,
+        on=row.on,
+        tools=row.tools,
+        when=row.when,
+        say=row.say,
+        enforced=(row.mode or file.mode) == "enforce",
+        require=row.require,
+        ask=row.ask,
+        model=row.model,
+        hook=row.hook,
+        hook_key_env=(row.hook_key_env or file.hook_key_env) if row.hook else "",
+        hook_seconds=row.hook_seconds or file.hook_seconds,
+    )
+
+
+def _check_tools(row: _Row) -> None:
+    if row.on == "reply" and row.tools:
+        raise Mistake("tools", "a guard on the reply covers no calls. For both, write two guards.")
+    if row.on == "call" and not row.tools:
         raise Mistake("tools", 'list the tools that it covers, such as ["refund_*", "cancel"].')
     for glob in filter(_NO_GLOB.search, row.tools):
         fix = 'Give each name its own quotes, and write * for any text, as in "refund_*".'
         raise Mistake("tools", f"{glob!r} is no tool's name and no glob. {fix}")
-    if bool(row.require) == bool(row.ask):
-        raise Mistake("require", "give it either require or ask. For both, write two guards.")
+
+
+def _check_kind(row: _Row) -> None:
+    if len([each for each in (row.require, row.ask, row.hook) if each]) != 1:
+        raise Mistake("require", "give it one of require, ask and hook. For two, write two guards.")
     if row.model and not row.ask:
         raise Mistake("model", "only a guard with ask has a model. Remove it.")
-    if row.require:
-        _check("require", row.require, so_far.let, on="call")
-    enforced = (row.mode or file.mode) == "enforce"
-    return Guard(name, row.tools, row.say, row.require, row.ask, row.model, enforced)
+    for key in ("hook_key_env", "hook_seconds"):
+        if getattr(row, key) and not row.hook:
+            raise Mistake(key, "this guard has no hook. Move it to one that has.")
+
+
+def _check_keys(path: str, guards: Guards) -> None:
+    """Only a proxy that serves needs the hooks' keys."""
+    for guard in guards.each:
+        if guard.hook_key_env and not os.environ.get(guard.hook_key_env, "").strip():
+            fix = "the variable that it names is not set. Export it."
+            raise UserError(f"{path}: guard {guard.name}: hook_key_env: {fix}")
 
 
 def _let(table: dict[str, Any]) -> tuple[tuple[str, str], ...]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from proxy.core.policy.guards import Guard, Guards
-from proxy.core.policy.tools import Tools
+from proxy.core.policy.guards import Guard, Guards, HandOver
+from proxy.core.policy.tools import Tools, listed_arguments
 from proxy.core.wire import notes
 from proxy.core.wire.codec import Json
 
@@ -32,6 +32,26 @@ def problems(guards: Guards, definitions: list[Json]) -> Iterator[str]:
             yield notes.NOT_GUARDED.format(reason)
         for mistake in _mistakes(guard, guards, tools):
             yield notes.GUARD_MISTAKE.format(f"guard {guard.name}: {mistake}")
+    if guards.hand_over:
+        for mistake in _hand_over_mistakes(guards.hand_over, definitions):
+            yield notes.GUARD_MISTAKE.format(f"hand_over: {mistake}")
+
+
+def _hand_over_mistakes(hand_over: HandOver, definitions: list[Json]) -> Iterator[str]:
+    name = hand_over.tool
+    tool = next((each for each in definitions if each.get("name") == name), None)
+    if tool is None:
+        yield f"there is no tool named {name}"
+        return
+    schema = tool.get("input_schema")
+    listed = listed_arguments(schema)
+    for key in hand_over.input:
+        if listed is not None and key not in listed:
+            yield f"{name} has no argument {key}"
+    required = schema.get("required") if type(schema) is dict else None
+    for key in map(str, required if type(required) is list else ()):
+        if key not in hand_over.input:
+            yield f"{name} needs the argument {key}"
 
 
 def _mistakes(guard: Guard, guards: Guards, tools: Tools) -> Iterator[str]:

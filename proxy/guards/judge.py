@@ -10,7 +10,7 @@ from proxy.guards.facts import Call, Conversation, text_of, users_words
 
 #: Room for a model that thinks before it answers.
 _MAX_TOKENS = 4096
-_LONGEST_REASON = 500
+LONGEST_REASON = 500
 _INSTRUCTIONS = (
     "You check one action that an assistant is about to take. You are given the rules that the "
     "assistant works under, its conversation so far, the action, and a question about the action."
@@ -32,13 +32,26 @@ class NoVerdict(Exception):
     """A judge or a hook has said neither yes nor no. The message says why."""
 
 
-def question(ask: str, call: Call, before: list[Call], conversation: Conversation) -> Json:
-    """The fields of the request. The reply's own text is left out: it is the agent's side."""
-    evidence = [*_lines(conversation), *map(_call_line, before)]
+def call_line(call: Call) -> Json:
+    return {"from": "assistant", "calls": call.names[-1], "input": call.input}
+
+
+def reply_line(text: str, ends_turn: bool) -> Json:
+    return {"from": "assistant", "says to the user": text, "then ends its turn": ends_turn}
+
+
+def question(ask: str, action: Json, beside: list[Call], conversation: Conversation) -> Json:
+    """The fields of the request. `action` is one of the lines above.
+
+    `beside` are other calls of the same reply. A call's judge does not get the reply's text, which
+    is the agent's side of the matter.
+    """
+    planned = [call_line(call) | {"has run": False} for call in beside]
+    evidence = [*_lines(conversation), *planned]
     sections = {
         "rules": conversation.rules,
         "conversation": "\n".join(map(_quoted, evidence)),
-        "action": _quoted(_call_line(call)),
+        "action": _quoted(action),
         "question": ask,
     }
     text = "\n\n".join(f"<{name}>\n{body}\n</{name}>" for name, body in sections.items() if body)
@@ -67,7 +80,7 @@ def verdict(reply: Json) -> tuple[bool, str]:
     found = _VERDICT.fullmatch(last_line)
     if not found or set(_VERDICT.findall(_plain(reason))) - {found[1]}:
         raise NoVerdict("the judge answered neither yes nor no")
-    return found[1] == "yes", " ".join(reason.split())[:_LONGEST_REASON]
+    return found[1] == "yes", " ".join(reason.split())[:LONGEST_REASON]
 
 
 def _plain(words: str) -> str:
@@ -93,7 +106,7 @@ def _lines(conversation: Conversation) -> Iterator[Json]:
                 call = Call(str(block.get("name")), block.get("input"), toolset=toolset)
                 calls[str(block.get("id"))] = {"tool": call.name, "call": number}
                 if call.name != THINK:
-                    yield _call_line(call) | {"call": number}
+                    yield call_line(call) | {"call": number}
             elif kind.endswith("tool_result"):
                 answered = calls.get(str(block.get("tool_use_id")), {})
                 if answered.get("tool") != THINK:
@@ -120,10 +133,6 @@ def _shown(content: Any) -> str:
         words = text_of([block])
         parts.append(words if words or block["type"] == "text" else f"[{block['type']}, not shown]")
     return "\n".join(parts)
-
-
-def _call_line(call: Call) -> Json:
-    return {"from": "assistant", "calls": call.names[-1], "input": call.input}
 
 
 def _quoted(line: Json) -> str:

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from time import monotonic
 
-from proxy.core.policy.guards import Guards
+from proxy.core.policy.guards import Guard, Guards
 from proxy.core.policy.prompt import Policy, tool_definitions, tool_names
 from proxy.core.policy.routes import Route
 from proxy.core.turn.entry import JudgeCall
@@ -13,7 +13,7 @@ from proxy.core.wire import notes
 from proxy.core.wire.codec import Json, dumps
 from proxy.core.wire.errors import ApiError
 from proxy.core.wire.request import Request
-from proxy.guards import fit
+from proxy.guards import fit, hook
 from proxy.guards.facts import Conversation
 from proxy.guards.reviewer import GuardReviewer
 from proxy.server import Services
@@ -120,15 +120,22 @@ def reviewer_for(
 ) -> GuardReviewer:
     """Call this before the request is planned, which adds to it and then lets go of it."""
     system, tools = request.fields.get("system"), request.fields.get("tools")
-    conversation = Conversation(request.messages, system, request.user_id, tools)
+    user_id = request.user_id
+    conversation = Conversation(request.messages, system, user_id, tools)
     judge = Judge(request, outgoing, exchange, services)
 
     async def ask_model(fields: Json, asked: JudgeCall) -> Json:
         _allow_silence(exchange, guards.ask_seconds)
         return await judge.ask(fields, asked)
 
+    async def call_hook(guard: Guard, event: Json) -> bytes:
+        _allow_silence(exchange, guard.hook_seconds)
+        entry = exchange.journal.entry  # by now, an unnamed conversation has been given a name
+        about = {"session_id": entry.conversation, "user_id": user_id, "route": entry.route}
+        return await hook.ask(guard, event, about)
+
     keeps_details = exchange.config.log_thoughts
-    return GuardReviewer(guards, conversation, ask_model, keeps_details=keeps_details)
+    return GuardReviewer(guards, conversation, ask_model, call_hook, keeps_details=keeps_details)
 
 
 def _allow_silence(exchange: Exchange, seconds: float) -> None:

@@ -17,7 +17,7 @@ say = "Too much."
 """
 SCHEMAS = {
     "refund_order": {"type": "object", "properties": {"amount": {}}},
-    "get_order": {"type": "object", "properties": {"id": {}}},
+    "get_order": {"type": "object", "properties": {"id": {}}, "required": ["id"]},
 }
 TOOLS = [{"name": name, "input_schema": schema} for name, schema in SCHEMAS.items()]
 BROWSER = {"type": "browser_toolset_20260801"}
@@ -61,6 +61,10 @@ def test_check_reads_tools_as_people_save_them(check, tools):
         ("refund_*", "pay", [*TOOLS, {"name": "mcp__shop__pay"}], "mean mcp__shop__pay?"),
         ("refund_*", "navigate", [*TOOLS, BROWSER], "as in browser.navigate"),
         ("refund_*", "web_*", [*TOOLS, SEARCH], "web_search, which runs upstream"),
+        ("[[", 'hand_over = { tool = "transfer" }\n[[', TOOLS, "no tool named transfer"),
+        ("[[", 'hand_over = { tool = "get_order", input.di = 1 }\n[[', TOOLS, "no argument di"),
+        ("[[", 'hand_over = { tool = "get_order" }\n[[', TOOLS, "needs the argument id"),
+        ("say =", 'when = "input.sum > 1"\nsay =', TOOLS, "input.sum"),
         ("", "", [], "it lists no tools"),
     ],
 )

@@ -183,7 +183,8 @@ def test_each_result_names_its_call_and_what_is_left_out_has_a_mark():
         {"role": "assistant", "content": [fetch, page, one, two]},
         {"role": "user", "content": results},
     ]
-    fields = judge.question("Is it paid?", Call("refund", {}), [], Conversation(messages))
+    action = judge.call_line(Call("refund", {}))
+    fields = judge.question("Is it paid?", action, [], Conversation(messages))
     lines = map(json.loads, re.findall("^{.*", fields["messages"][0]["content"], re.MULTILINE))
     assert [list(line.values())[1:] for line in lines] == [
         ["web_fetch", {}, 1],

@@ -1,7 +1,7 @@
 """The guards of a route, and what they cover. `proxy.guards` reads and evaluates them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cached_property
 from typing import Literal
@@ -31,8 +31,7 @@ class Guard:
     hook: str = ""
     #: The variable that holds the hook's bearer token, if it takes one.
     hook_key_env: str = ""
-    #: How long the judge or the hook may take.
-    seconds: float = 30
+    hook_seconds: float = 30
     #: An expression. Where it is false, the guard does not apply.
     when: str = ""
     on: Literal["call", "reply"] = "call"
@@ -57,7 +56,7 @@ class HandOver:
     """The call in which a turn that gives up ends."""
 
     tool: str
-    input: Json
+    input: Json = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,7 @@ class Guards:
     #: Named expressions, in order.
     let: tuple[tuple[str, str], ...] = ()
     give_up: str = GIVE_UP
+    #: The judge's time for one question.
     ask_seconds: float = 30
     #: An expression that says whether an earlier call failed. Empty for the usual signs.
     failed: str = ""
