@@ -60,7 +60,7 @@ def main(args: Namespace) -> int:
     terms = trials.terms_of(args, words, route, patience=max(5, len(chosen) + 1))
     process.make_state_dir(config)
     with opened(args.out) as folder:
-        terms = trials.as_begun(terms, folder, config)
+        terms = trials.as_begun(terms, folder)
         folder.adopt(setup_of(words, args.timeout, terms.route, config), chosen)
         terms = replace(terms, route=folder.freeze_guards(terms.route))
         used = {arm.policy for arm in chosen}
@@ -68,7 +68,7 @@ def main(args: Namespace) -> int:
             {name: path.read_bytes() for name, path in policies.paths().items() if name in used}
         )
         caught, stopped = _run(terms, folder, jobs, replace(config, policies=folder.policies))
-        scores = _show(folder, chosen, jobs, terms.route.cache, args.json)
+        scores = _show(folder, chosen, jobs, terms.route.cache is not False, args.json)
     if not (left := len(remaining(jobs, folder.results))):
         return 0 if args.fail_under is None else _gate(scores, args.fail_under)
     if stopped:

@@ -77,9 +77,9 @@ def terms_of(args: Namespace, words: list[str], route: routes.Route, patience: i
     )
 
 
-def as_begun(terms: Terms, folder: Folder, config: Config) -> Terms:
-    """The same command resumes a folder that began without the cache, unless it says --cache."""
-    if not terms.route.cache or config.flags.get("cache") or not folder.began_uncached:
+def as_begun(terms: Terms, folder: Folder) -> Terms:
+    """The same command resumes a folder that began without the cache, unless `cache` is set."""
+    if terms.route.cache is not None or not folder.began_uncached:
         return terms
     process.say(f"{folder.path} began without cache markers, so it goes on without them.")
     return replace(terms, route=replace(terms.route, cache=False))

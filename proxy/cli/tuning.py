@@ -43,7 +43,7 @@ def run(plan: TuningPlan, terms: Terms, config: Config, out: Path, as_json: bool
     process.make_state_dir(config)
     make_folder(out)
     with opened(out / "search", "tune") as searched, opened(out / "held-out", "tune") as held_out:
-        terms = trials.as_begun(terms, searched, config)
+        terms = trials.as_begun(terms, searched)
         fixed = setup_of(terms.command, int(terms.timeout), terms.route, config)
         tuning = Tuning(plan, fixed, searched, held_out)
         terms = replace(terms, route=searched.freeze_guards(terms.route))

@@ -149,8 +149,9 @@ def add_up(turn: TurnEntry, charges: list[Charge], prices: Prices) -> Cost:
     if turn.guards:
         cost.judges = sum((judge_cost(turn, each, prices) for each in turn.judges), Dollars())
         cost.total += cost.judges
-    if turn.cache == "added" and charges:
+    if turn.cache == "added":
         cost.cache_saving = _cache_saving(charges)
+    if turn.cache in ("added", "unpaid") and charges:
         cost.missed_cache = _missed_cache(turn, charges[0].tokens)
     return cost
 
@@ -163,10 +164,14 @@ def _cache_saving(charges: list[Charge]) -> float | None:
 def _missed_cache(turn: TurnEntry, first: Tokens) -> bool | None:
     """A turn has missed if what its first run wrote to the cache cost more than its reading saved.
 
-    That says nothing of a conversation's first turn, or of a prompt too short to be cached.
+    So has one that got no markers because they had not paid. That says nothing of a conversation's
+    first turn, or of a prompt too short to be cached.
     """
-    has_past = turn.restored or turn.tool_results or (turn.link and turn.link.follows)
-    if not has_past or first.input == first.context:
+    if not (turn.restored or turn.tool_results or (turn.link and turn.link.follows)):
+        return None
+    if turn.cache == "unpaid":
+        return True
+    if first.input == first.context:
         return None
     return USUAL_RATES.saving_on(first) < 0
 

@@ -38,7 +38,6 @@ class _Turn(Struct, gc=False):
     cache_read_tokens: float = 0
     hidden_input_tokens: float = 0
     hidden_output_tokens: float = 0
-    hidden_cache_read_tokens: float = 0
     #: Native thinking, in the turns where the upstream counted it.
     thinking_tokens: float = 0
     known_dollars: float = 0
@@ -53,7 +52,7 @@ class _Turn(Struct, gc=False):
     #: The turns that got the proxy's cache markers and have a price, and the dollars that saved.
     marked_turns: int = 0
     cache_saving: float = 0
-    #: The marked turns that had an earlier turn to find in the cache, and those that did not.
+    #: The later turns of conversations that the proxy would cache, and those that missed the cache.
     cache_chances: int = 0
     cache_misses: int = 0
 
@@ -187,7 +186,6 @@ def _count_tokens(found: _Turn, turn: TurnEntry) -> None:
     if hidden:
         found.hidden_input_tokens = float(hidden.all_input)
         found.hidden_output_tokens = float(hidden.output_tokens)
-        found.hidden_cache_read_tokens = float(hidden.cache_read_input_tokens)
     found.usage_incomplete = turn.usage_incomplete
     found.turns_of_unknown_tokens = turn.usage_incomplete or (usage is None and turn.rounds > 0)
     if turn.thinking_tokens is None:

@@ -35,6 +35,12 @@ def python(source):
 TALKER = python(_TALKER)
 
 
+def said(message):
+    """Its words, which a cache marker may have turned from a string into a block."""
+    content = message["content"]
+    return content if isinstance(content, str) else content[0].get("text")
+
+
 class Comparison:
     def __init__(self, url, folder):
         self.url = url

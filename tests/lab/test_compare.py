@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.running import TALKER, ended, python
+from tests.lab.running import TALKER, ended, python, said
 from tests.support.proxies import KEY, Running, cli, until
 from tests.support.replies import call, error, reply, think, thinking
 
@@ -57,7 +57,7 @@ def known_rates(body):
     has_tool = body["tools"][-1]["name"] == "think"
     arm = "native" if "thinking" in body else "tool" if has_tool else "off"
     arm += ":general" * ("system" in body)
-    task, trial = body["messages"][0]["content"].split()
+    task, trial = said(body["messages"][0]).split()
     lead = [thinking("Hm.")] * (arm == "native")
     if len(body["messages"]) == 1:
         return reply(*lead, call())

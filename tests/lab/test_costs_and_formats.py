@@ -17,7 +17,7 @@ from proxy.lab.tune.plan import TuningPlan, load_record, split
 from proxy.lab.tune.run import Tuning
 from proxy.lab.tune.search import Outside
 from proxy.prices import Prices
-from tests.guards.shop import AGREED, refund
+from tests.guards.shop import AGREED, TOOLS, refund
 from tests.lab.running import TALKER, Comparison
 from tests.lab.simulate_tune import World
 from tests.support.core import turn_entry
@@ -43,7 +43,8 @@ async def test_guards_hold_their_judge_is_paid_for_and_an_edit_is_noticed(compar
     comparison.tasks("refund")
     (rules := comparison.folder / "g.toml").write_text(AGREED)
     flags = ("--trials", 1, "--arm", "off", "--json")
-    report = json.loads((await comparison.run(*flags, "--guards", rules)).out)
+    agent = [word.replace('"max_tokens"', f'"tools": {TOOLS}, "max_tokens"') for word in TALKER]
+    report = json.loads((await comparison.run(*flags, "--guards", rules, command=agent)).out)
     [cost] = report["costs"]
     assert (cost["tokens"], cost["thinking_tokens"], report["tokens_spent"]) == (4000, 0, 4000)
     assert cost["dollars"] == pytest.approx(0.012) and comparison.results()[0]["tokens"] == 4000
@@ -51,7 +52,7 @@ async def test_guards_hold_their_judge_is_paid_for_and_an_edit_is_noticed(compar
     def resume(path):
         with opened(comparison.out) as folder:
             route = Route(upstream=upstream.url, guards=str(path))
-            folder.adopt(setup_of(TALKER, 1800, route, Config()), [])
+            folder.adopt(setup_of(agent, 1800, route, Config()), [])
 
     rules.write_text(f"# A comment.\n{AGREED}")
     resume(rules)

@@ -17,7 +17,7 @@ from proxy.lab.compare.folder import opened
 from proxy.lab.compare.trial import Result
 from proxy.lab.tune.plan import split
 from proxy.lab.tune.proposal import Transcripts, read_transcript
-from tests.lab.running import TALKER, ended
+from tests.lab.running import TALKER, ended, said
 from tests.support.core import turn_entry
 from tests.support.proxies import COMMAND, KEY, ROOT, clean_environment, until
 from tests.support.replies import reply, think
@@ -35,13 +35,13 @@ LEAKY = [
 
 
 def scripted(body):
-    first = body["messages"][0]["content"]
+    first = said(body["messages"][0])
     if body["model"] == "claude-opus-4-5":
         return proposal(first)
     rule = RULES[first.split()[0]]
     if len(body["messages"]) == 1:
         return reply(think(f"This is a {first.split()[0]} case."))
-    if body["messages"][-1]["content"] != "go on":
+    if said(body["messages"][-1]) != "go on":
         return reply("Working.")
     return reply("right" if rule in body["system"][0]["text"] else f"I did not {rule}.")
 
@@ -123,7 +123,7 @@ async def test_the_missing_rules_are_found_and_the_gain_is_shown(tune, upstream,
 
 async def test_refusals_are_reported_and_never_worked_around(tune, upstream, tmp_path):
     def refusing(body):
-        first = body["messages"][0]["content"]
+        first = said(body["messages"][0])
         if first.startswith("bag") or body["model"] == "claude-opus-4-5":
             return reply("No.", stop="refusal")
         return scripted(body)
@@ -143,9 +143,9 @@ def test_a_transcript_keeps_its_order_when_turns_are_told_late(tmp_path):
     with opened(tmp_path) as folder:
         transcripts = Transcripts(folder, Config())
         for began, words in ((2, "second"), (1, "first")):
-            said = Content(input=(Part("text", text=words),))
+            content = Content(input=(Part("text", text=words),))
             ts = datetime.fromtimestamp(began, UTC)
-            transcripts.turn(turn_entry(ts=ts, id=words, conversation="c", content=said))
+            transcripts.turn(turn_entry(ts=ts, id=words, conversation="c", content=content))
         stop = GuardCheck("card", "refund", "stopped", "Only to the card that paid.")
         transcripts.turn(turn_entry(conversation="c", guards=(stop,)))
         transcripts.ended(result)

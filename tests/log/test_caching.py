@@ -44,6 +44,7 @@ TALKS = {
     "too short to be cached": (talk(plain, sizes=range(300, 900, 100)), []),
     "first turns": (talk(rewritten, tool_results=[]), []),
     "a clock": (talk(rewritten), [6]),
+    "markers that had not paid": (talk(plain, cache="unpaid"), [6]),
     "a clock in the off arm": (talk(rewritten, mode="off"), [6]),
     "a sliding window": (talk(lambda size: usage(0, 50, size - 2000, 2000)), [6]),
 }

@@ -167,7 +167,7 @@ async def test_a_trace_that_the_caller_does_not_sample_is_not_sent(collector, st
     assert [line["trace_id"] for line in proxy.log("turn")] == [None, turn.trace_id.hex()]
 
 
-@pytest.mark.parametrize("case", ["tracing off", "not sampled", "relayed", "metered", "a count"])
+@pytest.mark.parametrize("case", ["tracing off", "not sampled", "relayed", "a count"])
 async def test_the_callers_trace_headers_pass_unchanged(
     collector, start, upstream, monkeypatch, case
 ):
@@ -175,12 +175,12 @@ async def test_the_callers_trace_headers_pass_unchanged(
         monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT")
     if case == "not sampled":
         monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
-    proxy = await start(meter=case == "metered")
+    proxy = await start()
     upstream.model = lambda _: reply("Hi.")
     headers = UNDER_APP | {"tracestate": "app=1"}
-    mode = {"x-think": "off" if case in ("relayed", "metered") else "on"}
+    body = {"messages": "not understood"} if case == "relayed" else request("Hi")
     path = "/v1/messages" + "/count_tokens" * (case == "a count")
-    await post(proxy.url, request("Hi"), headers | mode, path)
+    await post(proxy.url, body, headers, path)
     assert {name: upstream.received[0].headers[name] for name in headers} == headers
 
 

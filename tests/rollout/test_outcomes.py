@@ -1,10 +1,10 @@
 """Whom an outcome counts for, in the report and on the viewer's page alike."""
 
-import re
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
+import regex
 
 from proxy.config import Config
 from proxy.engine import aliases
@@ -150,7 +150,7 @@ def test_a_name_that_two_users_share_in_an_older_log_counts_for_neither(log):
 
 
 def test_an_outcome_is_redacted_and_found_by_the_real_name(log):
-    log.config = replace(log.config, redact=(re.compile(r"\d+"),))
+    log.config = replace(log.config, redact=(regex.compile(r"\d+"),))
     log.ticket(aliases.alias("ticket 7", "ticket [redacted]"))
     log.give("ticket 7", False, "order 12")
     assert log.ask(standing, conversation_key("ticket 7")).outcome.reason == "order [redacted]"

@@ -30,7 +30,7 @@ _ELSEWHERE = "Undo that to resume, or start afresh with another --out."
 
 #: A `setup.json` that lacks one of these settings is from when it had this value.
 _ADDED = {"cache": False, "hold_text": False, "owner": "credential"}
-_OF_ROUTE = ("upstream", "only_with_tools", "max_rounds", "usage", *_ADDED)
+_OF_ROUTE = ("upstream", "only_with_tools", "max_rounds", "usage", "hold_text", "owner")
 
 
 class _Spent(msgspec.Struct):
@@ -201,6 +201,7 @@ def setup_of(command: Sequence[str], timeout: int, route: Route, config: Config)
         "command": list(command),
         "timeout": timeout,
         **{key: getattr(route, key) for key in _OF_ROUTE},
+        "cache": route.cache is not False,
         "model_table": [[glob, asdict(model)] for glob, model in config.model_table],
         "guards": _version_of_guards(Path(route.guards)) if route.guards else None,
     }

@@ -201,7 +201,7 @@ class Runner(Listener):
             conversation=label,
             output=output,
             cost=heard.cost,
-            cache=self._terms.route.cache,
+            cache=self._terms.route.cache is not False,
         )
 
     async def _wait(self, child: asyncio.subprocess.Process) -> int | None:
