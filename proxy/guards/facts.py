@@ -150,7 +150,7 @@ class Conversation:
                 if block["type"] == "tool_result" and block.get("status") != "running":
                     answered = unfinished.pop(str(block.get("tool_use_id")), None)
                     if answered:
-                        answered.content = unwrapped(block.get("content"))
+                        answered.content = as_blocks(block.get("content"))
                         answered.is_error = is_failure(block)
         return calls
 
@@ -196,12 +196,11 @@ class Conversation:
 
     def _read(self, call: Call, parts: list[str]) -> tuple[Any, bool | None]:
         what = f"the result of {call.name}"
-        unreadable = Unknown(f"{what} can't be read as data. It begins {call.beginning}")
         lost = self.known(call.text, what)
         try:
             data, prose = results.read(parts)
         except results.Unreadable:
-            return lost if isinstance(lost, Unknown) else unreadable, None
+            return lost if isinstance(lost, Unknown) else _unreadable(call), None
         if data and not (self._has_gaps and LOST in "".join(prose)):
             result: Any = data[0] if len(data) == 1 else data
             is_wrapped = call.name.startswith("mcp__") and type(result) is dict
@@ -213,10 +212,10 @@ class Conversation:
         if isinstance(lost, Unknown):
             has_beginning = not data and not call.text.lstrip().startswith(LOST)
             return lost, results.looks_failed(call.text, []) if has_beginning else None
-        if not prose and any(block["type"] != "text" for block in call.content or ()):
+        if not prose and any(block["type"] != "text" for block in unwrapped(call.content)):
             return Unknown(f"{what} has no text"), False
         text = Text("\n".join(prose))
-        text.unreadable, text.parts = unreadable, prose
+        text.unreadable, text.parts = _unreadable(call), prose
         return text, results.looks_failed(text, prose)
 
     def known(self, value: Any, what: str) -> Any:
@@ -248,6 +247,8 @@ def _texts(content: Any) -> list[str]:
 
 def _without_reminders(text: str) -> str:
     """Claude Code adds reminders before or after a result, in its block or in one of their own."""
+    if _CLOSING not in text:
+        return text
     start, end = 0, len(text.rstrip())
     while _LEADING.match(text, start) and (closing := text.find(_CLOSING, start)) >= 0:
         start = closing + len(_CLOSING)
@@ -257,7 +258,11 @@ def _without_reminders(text: str) -> str:
         end = opening
         while text.endswith("\n", start, end):
             end -= 1
-    return text if (start, end) == (0, len(text.rstrip())) else text[start:end].strip("\n")
+    return text[start:end].strip("\n")
+
+
+def _unreadable(call: Call) -> Unknown:
+    return Unknown(f"the result of {call.name} can't be read as data. It begins {call.beginning}")
 
 
 def _call(block: Json) -> Call:

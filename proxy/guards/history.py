@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from proxy.core.wire.codec import Json
@@ -175,19 +175,20 @@ class History:
         if globs not in self._named:
             for glob in globs:
                 self._check(glob)
-            self._named[globs] = [
-                step
-                for step in self.steps
-                if any(is_named(name[:200], glob) for name in step.call.names for glob in globs)
-            ]
+            wanted = {name for name in self._called if any(is_named(name, g) for g in globs)}
+            self._named[globs] = [s for s in self.steps if not wanted.isdisjoint(s.call.names)]
         return self._named[globs]
+
+    @cached_property
+    def _called(self) -> set[str]:
+        return {name for step in self.steps for name in step.call.names}
 
     def _check(self, glob: str) -> None:
         """A misspelt tool has no calls, which must not be taken to mean that none was made."""
-        tools = self._conversation.tools
-        called = {name for step in self.steps for name in step.call.names}
+        called = self._called
         if any(is_named(name, glob) for name in called):
             return
+        tools = self._conversation.tools
         if any(is_named(name, glob) for name in self._conversation.upstream_tools):
             raise Undecided(f"{glob} runs upstream, so its calls are not known")
         if tools:
@@ -208,7 +209,6 @@ def unknown_tool(glob: str, names: list[str], toolsets: Iterable[str]) -> str:
     return f"the app has no tool {glob!r}" + (f". Did you mean {meant[0]}?" if meant else "")
 
 
-@lru_cache(maxsize=4096)
 def is_named(name: str, glob: str) -> bool:
     return fnmatchcase(name.lower(), glob.lower())
 
