@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self, TextIO
 from zlib import crc32
 
-from proxy.core.turn.entry import Content, Entry, GuardCheck, Part, ThoughtEntry, TurnEntry
+from proxy.core.turn.entry import REPLY, Content, Entry, GuardCheck, Part, ThoughtEntry, TurnEntry
 from proxy.engine.aliases import full_name
 from proxy.log.query import unescaped
 from proxy.text import cells, count, one_line, printable
@@ -30,6 +31,11 @@ _AFTER_STOP = {
     "gave_up": "the proxy gave up",
     None: "the turn ended",
 }
+_AFTER_STOPPED_REPLY = _AFTER_STOP | {
+    "repeated": "the model said the same again",
+    "changed": "the model said something else",
+    "dropped": "the model dropped the reply",
+}
 _HUES = ("36", "35", "34", "96", "95", "94")
 _FOLDED_ROWS = 4
 _LEAD = re.compile(r" *(?:(?:[-*•]|[0-9]{1,3}[.)]) +)?")
@@ -42,7 +48,7 @@ class _Beside(NamedTuple):
 
 
 class _Stop(NamedTuple):
-    """The checks that stopped or held one call."""
+    """The checks that stopped or held one call, or a reply's text."""
 
     checks: list[GuardCheck]
 
@@ -153,7 +159,8 @@ def _in_order(entries: Sequence[Entry]) -> Sequence[Entry | Part | _Beside | _St
     own_calls = set(turn.tool_calls)
     for part in content.output:
         is_call = part.type == "tool_call" and part.name in own_calls
-        steps.append((part.round or 1, 3 if is_call else 1, part))
+        # What the proxy says on giving up has no round, and comes after them all.
+        steps.append((part.round or sys.maxsize, 3 if is_call else 1, part))
     by_call: dict[tuple[int, Part | None], list[GuardCheck]] = {}
     for check in turn.objections:
         by_call.setdefault((check.round, check.call), []).append(check)
@@ -235,10 +242,11 @@ def _describe_beside(part: Part) -> tuple[str, str, str]:
 
 
 def _describe_stop(checks: list[GuardCheck]) -> Iterator[tuple[str, str, str]]:
-    """As `_describe_part`: the call, each guard's reason, and what came next."""
+    """As `_describe_part`: the call or the text, each guard's reason, and what came next."""
     stopped = next((check for check in checks if check.outcome == "stopped"), None)
     kept = stopped or next((check for check in checks if check.outcome == "held"), None)
-    call, what = checks[0].call, f"call to {one_line(checks[0].tool)}"
+    call, tool = checks[0].call, checks[0].tool
+    what = "reply" if tool == REPLY else f"call to {one_line(tool)}"
     text = _describe_part(call)[2] if call else ""
     if stopped:
         label, style = f"Stopped {what}", f"{BOLD};{RED}"
@@ -252,7 +260,8 @@ def _describe_stop(checks: list[GuardCheck]) -> Iterator[tuple[str, str, str]]:
             label = one_line(f"Guard {check.name}{watching}{undecided}:")
             yield label, YELLOW, one_line(check.why or "(no reason logged)")
     if kept:
-        yield "Then:", YELLOW, one_line(_AFTER_STOP.get(kept.next) or str(kept.next))
+        sequels = _AFTER_STOPPED_REPLY if tool == REPLY else _AFTER_STOP
+        yield "Then:", YELLOW, one_line(sequels.get(kept.next) or str(kept.next))
 
 
 def _describe_outcome(turn: TurnEntry) -> Iterator[Styled]:

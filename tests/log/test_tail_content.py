@@ -84,6 +84,35 @@ def test_held_calls_and_failed_tools_show_without_content(tmp_path):
     assert "after an error from pay" in shown
 
 
+def test_stopped_replies_and_a_hand_over_read_in_order(tmp_path):
+    claim = part("text", "I have refunded it.", name="(reply)", round=1)
+    refund = part("tool_call", "{}", name="refund", id="c1", round=2)
+    beside = [part("text", "Once more.", name="(reply)", round=2)]
+    beside.append(part("tool_call", "{}", name="mail", id="c2", round=2))
+    stop = {"outcome": "stopped", "why": "No."}
+    guards = [
+        stop | {"name": "true", "tool": "(reply)", "call": claim, "next": "changed"},
+        stop | {"name": "limit", "tool": "refund", "call": refund, "call_id": "c1", "round": 2},
+    ]
+    guards[1]["next"] = "gave_up"
+    content = {"output": [part("text", "A colleague will help."), part("tool_call", name="human")]}
+    own = {"guards": guards, "withheld": [claim, refund, *beside], "tool_calls": ["human"]}
+    append(tmp_path, turn(content=content, **own))
+    assert output(tmp_path, "tail", "--grep", "Once more").splitlines()[1:-1] == [
+        "Stopped reply: I have refunded it.",
+        "Guard true: No.",
+        "Then: the model said something else",
+        "Unsent text: Once more.",
+        "Unsent call to mail: {}",
+        "Stopped call to refund: {}",
+        "Guard limit: No.",
+        "Then: the proxy gave up",
+        "Agent: A colleague will help.",
+        "Call to human:",
+        "└→ called human",
+    ]
+
+
 def test_a_transcript_has_every_turn_and_calls_no_good_one_stopped(tmp_path):
     unread = {"mode": "off", "thoughts": 0, "usage": None, "hidden_rounds": 0, "stop_reason": None}
     append(tmp_path, *(turn(f"t{n}", **unread) for n in range(12)), turn(conversation="other"))
