@@ -1,7 +1,7 @@
 """How the log's readers do on a million lines: `python benchmarks/log_scale.py [FOLDER]`.
 
 The lines have content, and take about 1.5 GB with their index. A FOLDER keeps them for the next
-run. It exits with 1 if a target is missed.
+run. Set LOG_LINES to a multiple of 10,000 for another size. It exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from proxy.server.serving import listen, url_of
 from proxy.telemetry.metrics import Metrics
 from proxy.viewer.app import running
 
-LINES = 1_000_000
+LINES = int(os.environ.get("LOG_LINES", 1_000_000))
 RUNS = 5
 TOKEN = "bench"
 #: Seconds: for `stats` and the overview once the log is indexed, and for a pause of the event loop.
