@@ -18,7 +18,6 @@ log, and goes with it.
 import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
@@ -135,8 +134,7 @@ class NewRows:
         for line in chunk.data.split(b"\n")[:-1]:
             size = len(line) + 1
             if entry := parse(line):
-                with suppress(OverflowError):  # A count of hundreds of digits is a damaged line.
-                    self._add_entry(line_id, size, crc32(line), entry)
+                self._add_entry(line_id, size, crc32(line), entry)
             elif outcome := parse_outcome(line):
                 row = line_id, microseconds(outcome.ts), size, *_outcome_columns(outcome)
                 self._rows["outcomes"].append(row)
@@ -164,7 +162,10 @@ class NewRows:
         link = entry.link or _NO_LINK
         event, failed = "thought", False
         if isinstance(entry, TurnEntry):
-            self._add_turn(about, entry)
+            try:
+                self._add_turn(about, entry)
+            except OverflowError:  # A count of hundreds of digits is a damaged line.
+                return
             event, failed = "turn", link.reply is None or entry.stop_reason == "refusal"
         name, owner = entry.conversation, entry.owner
         keys = conversation_key(name, owner), conversation_key(name) if owner else None
