@@ -2,49 +2,16 @@
 
 import asyncio
 import json
-import os
+import tracemalloc
 
 import pytest
 
-from proxy.cli import main
+from tests.guards.backtesting import backtest_command, case, figures, guard, logged  # noqa: F401
 from tests.guards.shop import AGREED, CARD, SAY, looked_up, refund
 from tests.support.chat import MODEL, post
-from tests.support.proxies import KEY, until
 from tests.support.replies import call, error, reply
 
 WATCHING = 'mode = "watch"\n' + CARD
-
-
-def guard(require, name="g", tools="refund_*"):
-    return f'[[guard]]\nname = "{name}"\ntools = "{tools}"\nsay = "No."\nrequire = "{require}"\n'
-
-
-@pytest.fixture
-def backtest(tmp_path, capsys, monkeypatch):
-    """Run the command on a path, or on a value that is saved first. Returns status and output."""
-    for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "THINK_PROXY_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-
-    def backtest(records, *flags, rules=CARD):
-        (tmp_path / "tried.toml").write_text(rules)
-        if not isinstance(records, os.PathLike):
-            saved = records if isinstance(records, str) else json.dumps(records)
-            (records := tmp_path / "cases.json").write_text(saved)
-        status = main(["backtest", "--guards", str(tmp_path / "tried.toml"), str(records), *flags])
-        out, err = capsys.readouterr()
-        return status, json.loads(out) if "--json" in flags and out else out + err
-
-    return backtest
-
-
-def case(*calls, **fields):
-    return {"messages": [*looked_up(), {"role": "assistant", "content": list(calls)}], **fields}
-
-
-def figures(found):
-    return [(each["covered"], each["stopped"], each["not_judged"]) for each in found["guards"]]
 
 
 def labels_and_stops(found):
@@ -59,10 +26,10 @@ def test_the_table_counts_a_guard_that_only_watches_as_enforced(backtest, tmp_pa
     status, out = backtest([GOOD, BAD, case(refund("amex"), refund(order_id=2))], rules=rules)
     assert status == 0
     assert out.replace(str(tmp_path), "").splitlines() == [
-        "guard           calls   stopped   not judged   in failed   in good",
-        "original-card       4         3            0           1         0",
-        "agreed              4         0            4           0         0",
-        "idle                0         0            0           0         0",
+        "guard           calls   broken   undecided   not judged   in failed   in good",
+        "original-card       4        2           1            0           1         0",
+        "agreed              4        0           0            4           0         0",
+        "idle                0        0           0            0           0         0",
         "",
         "Stopped 1 of 1 failed conversation.",
         "Stopped 0 of 1 good conversation.",
@@ -200,7 +167,7 @@ def test_recorded_text_cannot_act_on_the_terminal(backtest):
 
 async def test_the_judges_are_asked_and_billed(backtest, upstream):
     usage = {"input_tokens": 1000, "output_tokens": 100}
-    answers = [reply(words, usage=usage) for words in ("YES.", "NO. No yes came.", "Hm.")]
+    answers = [reply(words, usage=usage) for words in ("YES", "No yes came.\nVERDICT: NO", "Hm.")]
     upstream.will(*answers, reply("", stop="refusal", usage=usage))
     cases = [each | {"model": MODEL, "system": "The rules."} for each in [GOOD] * 4 + [BAD]]
     flags = ["--ask", "--upstream", upstream.url, "--json"]
@@ -237,11 +204,6 @@ def rewritten(proxy, **fields):
     return "".join(json.dumps(turn | fields) + "\n" for turn in proxy.log("turn"))
 
 
-async def logged(proxy, turns):
-    await until(lambda: len(proxy.log("turn")) == turns)
-    return proxy.state_dir
-
-
 async def test_the_log_has_the_calls_that_were_stopped_live_and_the_latest_outcome(
     guarded, upstream, backtest
 ):
@@ -259,7 +221,7 @@ async def test_the_log_has_the_calls_that_were_stopped_live_and_the_latest_outco
 
     (old := log / "old.jsonl").write_text(rewritten(proxy, ts="2020-01-01T00:00:00Z"))
     for flags, stops in (([], 0), (["--now", "2021-01-01"], 3)):
-        rules = guard("now == time('2020-01-01')")
+        rules = guard("now <= time('2020-01-01') && now > time('2019-12-31T23:59')")
         _, found = await asyncio.to_thread(backtest, old, "--json", *flags, rules=rules)
         assert figures(found) == [(3, stops, 0)]
 
@@ -268,23 +230,29 @@ async def test_the_log_has_the_calls_that_were_stopped_live_and_the_latest_outco
     ("gap", "judged"),
     [
         ("cut", [0, 1, 1]),
+        ("redacted field", [1, 1, 1]),
         ("redacted result", [0, 1, 1]),
         ("redacted words", [1, 0, 1]),
-        ("redacted input", [0, 0, 0]),
+        ("redacted input", [0, 1, 0]),
         ("no beginning", [0, 0, 1]),
     ],
 )
 async def test_what_the_log_lacks_is_not_judged_and_the_rest_is(
     guarded, upstream, backtest, gap, judged
 ):
-    word = {"redacted result": "secret", "redacted words": "Refund", "redacted input": "visa"}
-    toml = f'redact = ["{word.get(gap, "unseen")}"]'
+    patterns = {
+        "redacted field": "secret",
+        "redacted result": '(?<=: ")visa',
+        "redacted words": "Refund",
+        "redacted input": "visa",
+    }
+    toml = f"redact = ['{patterns.get(gap, 'unseen')}']"
     proxy, chat = await guarded(WATCHING, toml=toml, log_content=True)
     if gap == "no beginning":
         upstream.will(reply(refund()))
         await chat.send()
     else:
-        result = json.dumps({"note": "secret" * (2000 if gap == "cut" else 1), "card": "visa"})
+        result = json.dumps({"note": "secret" * (20_000 if gap == "cut" else 1), "card": "visa"})
         await look_up(chat, upstream, reply(refund()), result=result)
     log = await logged(proxy, 1 if gap == "no beginning" else 2)
     rules = CARD + guard("said[0].startsWith('Refund')") + guard("input.card == 'visa'", "h")
@@ -306,8 +274,9 @@ async def test_unnamed_conversations_that_open_alike_keep_their_own_facts(
     log = await logged(proxy, 6)
     _, found = await asyncio.to_thread(backtest, log, "--json")
     assert figures(found) == [(2, 0, 0)]
-    # Without links, as the first release wrote it, a turn may have followed either.
-    (old := log / "old.jsonl").write_text(rewritten(proxy, link=None, named=None))
+    # In old lines, with one name and no links, a turn may have followed either.
+    lines = rewritten(proxy, link=None, named=None, conversation="0123456789ab")
+    (old := log / "old.jsonl").write_text(lines)
     _, found = await asyncio.to_thread(backtest, old, "--json")
     assert figures(found) == [(2, 0, 2)]
 
@@ -361,5 +330,59 @@ async def test_an_outcome_labels_only_its_route_and_in_a_split_its_user(
 async def test_a_log_without_content_says_how_to_get_one(guarded, upstream, backtest):
     proxy, chat = await guarded()
     await look_up(chat, upstream, reply(refund()))
-    status, out = backtest(await logged(proxy, 2))
+    status, out = await asyncio.to_thread(backtest, await logged(proxy, 2))
     assert status == 2 and "--log-content" in out
+
+
+async def test_a_purge_or_other_files_beside_the_log_hide_nothing(guarded, upstream, backtest):
+    proxy, chat = await guarded(WATCHING, log_content=True)
+    await look_up(chat, upstream, reply(refund("amex")))
+    log = await logged(proxy, 2)
+    (folder := log / "copy").mkdir()
+    blanked = '{"event":"purged","v":1}     \n' * 30 + "    \n"
+    (folder / "thoughts-20260101T000000.jsonl").write_text(blanked + rewritten(proxy))
+    (folder / "all-purged.jsonl").write_text(blanked)
+    (folder / "thoughts.jsonl").write_text("")
+    (folder / "case.json").write_text(json.dumps(BAD))
+    (folder / "old.jsonl.gz").write_bytes(b"\x1f\x8b")
+    _, found = await asyncio.to_thread(backtest, folder, "--json")
+    assert labels_and_stops(found) == [(False, 1), (None, 1)]
+    assert found["notes"] == [f"Left out, as not .json or .jsonl: {folder}/old.jsonl.gz."]
+
+
+def test_an_old_line_of_json_and_an_image_is_read_as_it_was_live(backtest):
+    def turn(number, given, made):
+        content = {"input": [given | {"role": "user"}], "output": [made | {"round": 1}]}
+        line = {"event": "turn", "v": 1, "ts": f"2026-01-01T00:00:0{number}Z", "id": str(number)}
+        return (
+            line
+            | {"conversation": "c", "rounds": 1, "tool_calls": [made["name"]]}
+            | {"content": content}
+        )
+
+    asked = {"type": "tool_call", "id": "a", "name": "get_order", "text": '{"id": 1}'}
+    made = asked | {"id": "b", "name": "refund_order", "text": '{"order_id": 1, "card": "visa"}'}
+    for tag, expected in (("[image: image/png]", (1, 0, 0)), ("[document: Terms]", (1, 0, 1))):
+        result = {"type": "tool_result", "id": "a", "text": '{"card": "visa"}\n' + tag}
+        lines = [turn(1, {"type": "text", "text": "Hi"}, asked), turn(2, result, made)]
+        assert figures(backtest("\n".join(map(json.dumps, lines)), "--json")[1]) == [expected]
+
+
+def test_memory_does_not_grow_with_the_log(backtest, tmp_path):
+    def peak(conversations):
+        with (log := tmp_path / "thoughts.jsonl").open("w") as file:
+            for number in range(conversations):
+                made = {"type": "tool_call", "name": "refund_order", "id": "a", "round": 1}
+                made["text"] = json.dumps({"note": "x" * 20_000})
+                line = {"event": "turn", "v": 1, "ts": "2026-01-01T00:00:00Z", "id": str(number)}
+                line |= {"conversation": f"c{number}", "rounds": 1, "tool_calls": ["refund_order"]}
+                print(json.dumps(line | {"content": {"output": [made]}}), file=file)
+        tracemalloc.start()
+        try:
+            assert f"Stopped {conversations} of" in backtest(log, rules=guard("false"))[1]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(2)  # imports
+    assert peak(150) - peak(10) < 140 * 20_000 / 10

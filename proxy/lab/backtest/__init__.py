@@ -1,45 +1,85 @@
 """Run guards over recorded conversations.
 
-`files` reads saved conversations and `logged` the proxy's own log, both as `Recording`s. `run` puts
-their replies to the proxy's own reviewer, with `judges` for an `ask`. `show` words the result.
+`files` finds the conversations in saved files and in the log, and `cases` reads each as a
+`Recording`. `run` puts its replies to the proxy's own reviewer, with `judges` for an `ask`.
+`strict` holds the verdicts against what the case expects, and `show` words the result.
 """
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, NamedTuple
 
 from proxy.core.wire.codec import Json
+from proxy.guards.facts import HOLE
 from proxy.prices import Dollars
 
 
-@dataclass
-class Reply:
-    """Calls that a model made at once, and what the proxy would have known then."""
+@dataclass(frozen=True)
+class Setting:
+    """What the proxy knew of a request besides its messages. None where the recording is silent."""
 
-    #: Its place in the recording, such as `message 7`.
-    where: str
-    #: Each has a `name` and an `input`, which is None unless it is a JSON object.
-    calls: list[Json]
-    #: The messages before it, in the Messages API's form.
-    history: list[Json]
-    system: object = None
+    system: Any = None
     user_id: object = None
+    tools: list[Json] | None = None
     model: str | None = None
-    #: None if the recording does not say.
-    at: datetime | None = None
-    #: Some of this is `logged.LOST`, because the log did not keep it.
-    has_gaps: bool = False
+    route: str | None = None
+    time: datetime | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Message:
+    """One message, in the Messages API's form."""
+
+    role: str
+    blocks: list[Json]
+    #: The message before it in its branch of the conversation.
+    before: "Message | None"
+    #: Messages are missing between the two.
+    gap_before: bool
+    #: Its place in the recording: from 1, and in words.
+    number: int
+    where: str
+    setting: Setting
+    stop_reason: object = None
+
+    def history(self) -> list[Json]:
+        """The messages before it."""
+        messages = [HOLE] if self.gap_before else []
+        earlier = self.before
+        while earlier:
+            messages.append({"role": earlier.role, "content": earlier.blocks})
+            if earlier.gap_before:
+                messages.append(HOLE)
+            earlier = earlier.before
+        return messages[::-1]
+
+
+class Stop(NamedTuple):
+    """An item of a case's `expect`."""
+
+    #: A call's id, or the number of the message whose text is stopped.
+    target: str | int
+    guard: str
+    undecided: bool
 
 
 @dataclass
 class Recording:
-    """One conversation. Only its replies with calls are kept."""
+    """One conversation."""
 
     id: str
     #: Where a reader finds it.
     source: str
     #: None if it has no label.
     success: bool | None = None
-    replies: list[Reply] = field(default_factory=list)
+    #: The stops that must happen. None if it does not say.
+    expect: list[Stop] | None = None
+    #: The model's messages that are to be judged.
+    replies: list[Message] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return self.source if self.id == self.source else f"{self.id} ({self.source})"
 
 
 @dataclass

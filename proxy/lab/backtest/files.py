@@ -1,190 +1,160 @@
-"""Read conversations saved as JSON: Messages, OpenAI's chat form, τ-bench and τ²-bench."""
+"""Find the conversations in files and folders: the proxy's log, cases, and what apps save."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from proxy.core.wire.blocks import THINK, as_blocks, live_calls
-from proxy.core.wire.codec import Json, WrongShape, dumps, loads_or_none
+from proxy.core.turn.entry import parse, parse_outcome
+from proxy.core.wire.codec import Json, WrongShape
 from proxy.errors import UserError
-from proxy.lab.backtest import Recording, Reply, logged
-from proxy.lab.rows import SUCCESS, as_success, json_values, plain_name, text_of
+from proxy.lab.backtest import Recording, claude_code, requests
+from proxy.lab.backtest.cases import SHAPE, recording_of
+from proxy.lab.backtest.messages import fields_of, is_message
+from proxy.lab.rows import json_values, text_of
+from proxy.log.case import case_of
 from proxy.log.files import log_files
+from proxy.log.replay import Replay, lines_of
+from proxy.text import count, some_of
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
-_LISTS = ("simulations", "conversations", "results")
-_MESSAGES = ("messages", "traj")
-_IDS = ("id", "conversationid", "conversation", "name")
-_SHAPE = 'Write a conversation as {"id": "a", "success": true, "messages": [...]}.'
+#: Files that hold no conversation: the proxy's own, notes, and Claude Code's about a subagent.
+_NO_RECORDS = re.compile(r"[^.]*|.*\.(db|db-\w+|lock|md|toml)|agent-\w+\.meta\.json", re.IGNORECASE)
+_LISTS = ("simulations", "conversations", "results", "data")
 
 
-def read(paths: Sequence[Path]) -> tuple[list[Recording], list[str]]:
-    """The conversations in these files and folders, and notes on what was left out."""
-    files = {file.resolve(): file for path in paths for file in _files_in(path)}
-    recordings, logs = [], []
-    for file in files.values():
-        if logged.is_log(file):
-            logs.append(file)
-        elif found := list(_in_file(file)):
-            recordings += found
-        else:
-            raise UserError(f"{file} holds no conversations. {_SHAPE}")
-    # A conversation may run from one of the log's files into the next, or into a replica's.
-    from_logs, notes = logged.read(logs) if logs else ([], [])
-    return recordings + from_logs, notes
+class Records:
+    """The conversations under these paths. `notes` says what was left out, once all are read."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._skipped: list[str] = []
+        files = {file.resolve(): file for path in paths for file in self._files_in(path)}
+        self._logs = [file for file in files.values() if _is_log(file)]
+        self._saved = [file for file in files.values() if file not in self._logs]
+        #: A pipe can be read only once.
+        self._piped = {file: _in_file(file) for file in self._saved if not file.is_file()}
+        self.notes: list[str] = []
+
+    def read(self, show: Callable[[float], object] = float) -> Iterator[Recording]:
+        """`show` is told the share of the work that is done."""
+        self.notes = []
+        if self._skipped:
+            self.notes.append(f"Left out, as not .json or .jsonl: {some_of(self._skipped)}.")
+        files = len(self._saved) + len(self._logs)
+        for done, file in enumerate(self._saved):
+            recordings = self._piped.get(file) or _in_file(file)
+            for number, recording in enumerate(recordings):
+                show((done + number / len(recordings)) / files)
+                yield recording
+        if self._logs:
+            yield from self._in_log(lambda share: show(1 - (1 - share) * len(self._logs) / files))
+
+    def _files_in(self, path: Path) -> list[Path]:
+        if not path.is_dir():
+            return [path]
+        files = []
+        for file in sorted(path.rglob("*")):
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if is_hidden or not file.is_file() or _NO_RECORDS.fullmatch(file.name):
+                continue
+            if file.suffix.lower() in _SUFFIXES:
+                files.append(file)
+            else:
+                self._skipped.append(str(file))
+        if not files:
+            raise UserError(f"{path} has no .json or .jsonl file. Name the folder of the records.")
+        return files
+
+    def _in_log(self, show: Callable[[float], object]) -> Iterator[Recording]:
+        # A conversation may run from one of the log's files into the next, or into a replica's.
+        replay = Replay(self._logs)
+        has_content: Counter[bool] = Counter()
+        for logged in replay.conversations(show):
+            case = case_of(logged)
+            has_content[case is not None] += 1
+            if case:
+                yield recording_of(_unedited(case, logged.steps[0].turn.owner), str(logged.file))
+        if not has_content[True] and not self._saved:
+            raise UserError(
+                f"{some_of([*map(str, self._logs)])}: no turn in this log has content, which "
+                "guards need. Record some conversations with `think-proxy serve --log-content`."
+            )
+        if has_content[False]:
+            left_out = count(has_content[False], "conversation")
+            self.notes.append(f"Left out: {left_out} logged without content.")
+        for file, lines in replay.unread.items():
+            left_out = count(lines, "line")
+            self.notes.append(f"Left out: {left_out} of the log that could not be read, in {file}.")
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = log_files(path) or [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in _SUFFIXES and file.is_file()
-        if not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
-    if not files:
-        raise UserError(f"{path} has no .json or .jsonl file. Name the folder with the records.")
-    return files
+def _unedited(case: Json, owner: str | None) -> Json:
+    """The log's stops are what happened, not what must. And its places are turns, not messages."""
+    for message in case["messages"]:
+        if "turn" in message:
+            held = f", held round {message['round']}" if message.get("held") else ""
+            message["where"] = message["turn"] + held
+    name = f"{case['id']} of {owner}" if owner else case["id"]
+    return fields_of(case) | {"id": name, "expect": None}
 
 
-def _in_file(file: Path) -> Iterator[Recording]:
+def _is_log(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    if file in log_files(file.parent):
+        return True
+    with file.open("rb") as opened:
+        starts = [line for _, line in islice(lines_of(opened), 20)]
+        if not starts:  # a purge may have taken every line
+            opened.seek(0)
+            return any(line.strip() for line in opened)
+    return any(parse(line) or parse_outcome(line) for line in starts)
+
+
+def _in_file(file: Path) -> list[Recording]:
     values = list(json_values(text_of(file, "file of conversations"), str(file)))
-    if values and all(_is_message(value) for _, value in values):  # one message on each line
+    if claude_code.is_session([value for _, value in values]):
+        return [_session(values, file)]
+    if values and all(is_message(value) for _, value in values):  # one message on each line
         values = [(1, [value for _, value in values])]
+    records = []
     for line, value in values:
-        where = f"{file}, line {line}" if len(values) > 1 else str(file)
-        fields = _fields(value)
-        if not any(key in fields for key in _MESSAGES):
-            value = next((fields[key] for key in _LISTS if key in fields), value)
-        if type(value) is list and not any(map(_is_message, value)):
-            for number, item in enumerate(value, 1):
-                yield _recording(item, f"{where}, entry {number}", fields.get("info"))
-        else:
-            yield _recording(value, where)
+        records += _records(value, f"{file}, line {line}" if len(values) > 1 else str(file))
+    if not records:
+        raise UserError(f"{file} holds no conversations. {SHAPE}")
+    return [recording_of(fields, where) for fields, where in requests.joined(records)]
 
 
-def _recording(value: Any, where: str, info: Any = None) -> Recording:
-    """`info` is τ²-bench's, which has the rules and the model for the whole file."""
-    fields = {"messages": value} if type(value) is list else _fields(value)
-    given = next((fields[key] for key in _MESSAGES if key in fields), None)
-    if type(given) is not list:
-        raise UserError(f"{where}: there is no list of messages in {value!r:.80}. {_SHAPE}")
-    recording = Recording(_id(fields) or where, where, _success(fields, where))
-    model = fields.get("model") or _inside(info, "agent_info", "llm")
-    user_id = _inside(fields, "metadata", "user_id")
-    try:
-        system = as_blocks(fields.get("system") or _inside(info, "environment_info", "policy"))
-    except WrongShape as error:
-        raise UserError(f"{where}: system: {error}.") from None
-    history: list[Json] = []
-    for number, message in enumerate(given, 1):
+def _session(values: list[tuple[int, Json]], file: Path) -> Recording:
+    session = claude_code.Session()
+    for line, record in values:
         try:
-            role, blocks = _converted(message)
+            session.add(record, f"line {line}")
         except WrongShape as error:
-            forms = "Use the form of the Messages API or of OpenAI's chat completions."
-            raise UserError(f"{where}, message {number}: {error}. {forms}") from None
-        if role == "system" and not history:
-            system = system + blocks
-            continue
-        if role == "assistant" and (calls := _calls(blocks)):
-            reply = Reply(f"message {number}", calls, history.copy(), system, user_id)
-            reply.model = model if type(model) is str else None
-            recording.replies.append(reply)
-        history.append({"role": role, "content": blocks})
-    return recording
+            raise UserError(f"{file}, line {line}: {error}.") from None
+    return recording_of({"id": file.stem, "messages": session.messages}, str(file))
 
 
-def _converted(message: Any) -> tuple[str, list[Json]]:
-    """A message's role and blocks, as an app would send them to the Messages API."""
-    if not _is_message(message):
-        raise WrongShape("it has no role")
-    role, content = str(message["role"]).strip().lower(), message.get("content")
-    if role in ("tool", "function"):
-        # τ²-bench can wrap several results in one message.
-        results = _objects(message, "tool_messages") or [message]
-        return "user", [_result(each) for each in results]
-    if role not in ("system", "developer", "user", "assistant"):
-        raise WrongShape(f"the role {role!r:.40} is not known")
-    blocks = as_blocks(content)
-    if role == "assistant":
-        calls = _objects(message, "tool_calls") or _objects(message, "function_call")
-        blocks = blocks + [_tool_use(call) for call in calls]
-    for block in blocks:
-        if block["type"] == "tool_result":
-            as_blocks(block.get("content"))  # a bad shape is the file's fault, and no stop
-        elif block["type"] == "tool_use" and type(block.get("name")) is not str:
-            raise WrongShape("a call has no name")
-    return "system" if role == "developer" else role, blocks
+def _records(value: Any, where: str) -> list[tuple[Json, str]]:
+    """The fields of each record in a JSON value, with its place."""
+    fields = fields_of(value)
+    if requests.messages_in(fields) is None:
+        value = next((fields[key] for key in _LISTS if type(fields.get(key)) is list), value)
+    if type(value) is not list or any(map(is_message, value)):
+        return [(_record(value, where), where)]
+    # τ²-bench has the rules and the model once for the whole file.
+    info = fields_of(fields.get("info"))
+    shared = {
+        "system": fields_of(info.get("environmentinfo")).get("policy"),
+        "model": fields_of(info.get("agentinfo")).get("llm"),
+    }
+    places = [f"{where}, entry {number}" for number in range(1, len(value) + 1)]
+    return [(shared | _record(item, at), at) for item, at in zip(value, places, strict=True)]
 
 
-def _tool_use(call: Json) -> Json:
-    function = call["function"] if type(call.get("function")) is dict else call
-    name, arguments = function.get("name"), function.get("arguments", function.get("args"))
-    if arguments in (None, ""):
-        arguments = {}
-    elif type(arguments) is str:
-        arguments = loads_or_none(arguments)
-    # OpenAI's older `function_call` has no id. Its result goes by the name.
-    return {"type": "tool_use", "id": call.get("id") or name, "name": name, "input": arguments}
-
-
-def _result(message: Json) -> Json:
-    call_id = message.get("tool_call_id") or message.get("id") or message.get("name")
-    content = message.get("content")
-    is_blocks = type(content) is list and all(_inside(part, "type") == "text" for part in content)
-    if not (type(content) is str or content is None or (content and is_blocks)):
-        content = dumps(content).decode()  # it was saved before the app made text of it
-    # τ²-bench's own `error` never goes to the model's API, so the proxy would not see it either.
-    failed = message.get("is_error") is True
-    return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": failed}
-
-
-def _calls(blocks: list[Json]) -> list[Json]:
-    return [
-        {"name": call["name"], "input": given if type(given := call.get("input")) is dict else None}
-        for call in live_calls(blocks)
-        if call["name"] != THINK
-    ]
-
-
-def _id(fields: Json) -> str:
-    if names := [fields[key] for key in _IDS if type(fields.get(key)) in (str, int)]:
-        return str(names[0])
-    parts = {"task": fields.get("taskid"), "trial": fields.get("trial")}
-    return ", ".join(f"{name} {part}" for name, part in parts.items() if part is not None)
-
-
-def _success(fields: Json, where: str) -> bool | None:
-    key = next((key for key in SUCCESS if key in fields), "")
-    value = _inside(fields, key, "reward") if key == "rewardinfo" else fields.get(key)
-    # τ²-bench does not score a trial that its own machinery broke.
-    if value in (None, "") or fields.get("terminationreason") == "infrastructure_error":
-        return None
-    if (success := as_success(str(value), is_reward=key.startswith("reward"))) is None:
-        raise UserError(f"{where}: {key} is {value!r:.60}. Write true or false, or leave it out.")
-    return success
-
-
-def _fields(value: Any) -> Json:
-    """Under plain names, so that `task_id` and `Task ID` are both `taskid`."""
-    pairs = value.items() if type(value) is dict else ()
-    return {plain_name(key): each for key, each in pairs}
-
-
-def _is_message(value: Any) -> bool:
-    return type(value) is dict and "role" in value
-
-
-def _objects(message: Json, key: str) -> list[Json]:
-    value = message.get(key) or []
-    values: list[Any] = value if type(value) is list else [value]
-    if not all(type(each) is dict for each in values):
-        raise WrongShape(f"{key} has something that is not an object")
-    return values
-
-
-def _inside(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if type(value) is dict else None
-    return value
+def _record(value: Any, where: str) -> Json:
+    fields = {"messages": value} if type(value) is list else fields_of(value)
+    if requests.messages_in(fields) is None:
+        raise UserError(f"{where}: there is no list of messages in {value!r:.80}. {SHAPE}")
+    return fields

@@ -1,6 +1,7 @@
 """`--ask`: put the guards' questions to models, through their routes, and keep the bill."""
 
 import asyncio
+from collections.abc import Iterable
 from functools import partial
 
 from proxy.config import Config
@@ -10,7 +11,8 @@ from proxy.core.wire.codec import Json
 from proxy.errors import UserError
 from proxy.guards.judge import NoVerdict
 from proxy.guards.reviewer import AskModel
-from proxy.lab.backtest import Bill, Recording, Reply
+from proxy.lab.backtest import Bill, Message, Recording
+from proxy.lab.backtest.run import Options, Trial
 from proxy.lab.draft.author import Answer, Author, NoAnswer, Refused, TooLong
 from proxy.log.cost import cost_of
 from proxy.prices import UNKNOWN, Dollars, Prices
@@ -23,7 +25,12 @@ class Judges:
     """
 
     def __init__(
-        self, config: Config, guards: Guards, recordings: list[Recording], model: str, route: str
+        self,
+        config: Config,
+        guards: Guards,
+        recordings: Iterable[Recording],
+        model: str,
+        route: str,
     ) -> None:
         self._model = model
         self._prices = Prices(config.prices)
@@ -31,16 +38,17 @@ class Judges:
         self.authors: dict[str, Author] = {}
         for recording in recordings:
             for reply in recording.replies:
-                covering = [each for call in reply.calls for each in guards.covering(call["name"])]
-                for name in {each.model or model or reply.model for each in covering if each.ask}:
+                covering = Trial(guards, reply, Options()).covering.values()
+                asking = [guard for each in covering for guard in each if guard.ask]
+                for name in {guard.model or model or reply.setting.model for guard in asking}:
                     if not name:
                         problem = f"{recording.source} does not say which model made its calls"
                         raise UserError(f"--ask: {problem}. Name a judge with --model.")
                     if name not in self.authors:
                         self.authors[name] = Author(config, name, route)
 
-    def for_reply(self, reply: Reply) -> AskModel:
-        return partial(self._ask, self._model or reply.model or "")
+    def for_reply(self, reply: Message) -> AskModel:
+        return partial(self._ask, self._model or reply.setting.model or "")
 
     def bill(self) -> Bill:
         bill = Bill(requests=len(self._answers))
@@ -67,8 +75,8 @@ class Judges:
         except NoAnswer as error:
             if error.partial.usage:
                 self._answers.append((author, error.partial))
-            if isinstance(error, TooLong):  # the verdict comes first
-                return error.partial.text
+            if isinstance(error, TooLong):
+                raise NoVerdict("the judge's answer was cut off") from None
             if isinstance(error, Refused):
                 raise NoVerdict("the judge declined to answer") from None
             if not self._answers:  # a wrong key or model would fail every question

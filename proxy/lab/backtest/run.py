@@ -1,92 +1,243 @@
 """Put each recorded reply to the proxy's own reviewer, and keep each guard's verdicts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 from proxy.core.policy.guards import Guard, Guards
-from proxy.core.turn.entry import GuardCheck
-from proxy.core.wire.codec import Json
-from proxy.guards.facts import Conversation
-from proxy.guards.reviewer import AskModel, GuardReviewer
-from proxy.lab.backtest import Recording, Reply
-from proxy.lab.backtest.logged import PartlyKnown
+from proxy.core.turn.entry import REPLY, GuardCheck
+from proxy.core.turn.review import Review, text_of
+from proxy.core.wire.blocks import THINK, live_calls
+from proxy.core.wire.codec import Json, dumps
+from proxy.guards import fit, hook
+from proxy.guards.facts import HOLE, LOST, Conversation, Undecided
+from proxy.guards.reviewer import AskModel, CallHook, GuardReviewer
+from proxy.lab.backtest import Message, Recording
 
-_NOT_IN_THE_LOG = "the log has cut, redacted or lost something that it needs"
-_NOT_ASKED = "it asks a judge, which needs --ask"
-_ALREADY_STOPPED = "another guard had stopped the reply, so no judge was asked"
+if TYPE_CHECKING:
+    from proxy.guards.expressions import Scope
 
-Outcome = Literal["passed", "stopped", "not_judged"]
+#: The proxy stops both what is `broken` and what is `undecided`. The last two are the backtest's
+#: own: the recording `lost` a fact that the guard needs, or a judge or a hook gave no verdict.
+Outcome = Literal["passed", "broken", "undecided", "lost", "unasked"]
+NOT_JUDGED = ("lost", "unasked")
+
+_ALREADY_STOPPED = "another guard had stopped the reply, so it was not asked"
+_READS_ALL = "some of what it would be sent is not in the log"
+#: The stop reasons after which the model's turn goes on.
+_GOES_ON = ("tool_use", "tool_calls", "pause_turn")
+
+
+@dataclass
+class Subject:
+    """What a guard judges: a call, or the text of a reply."""
+
+    #: The call's id, or the number of the text's message.
+    target: str | int
+    where: str
+    #: None for a text.
+    tool: str | None
+    #: The arguments, which are None unless they are a JSON object, or else the text.
+    given: Json | str | None
+
+    @property
+    def name(self) -> str:
+        return REPLY if self.tool is None else self.tool
 
 
 @dataclass
 class Check:
-    """One guard on one call."""
+    """One guard on one subject."""
 
-    guard: str
-    call: Json
-    #: The reply's place in its recording.
-    where: str
+    guard: Guard
+    subject: Subject
     outcome: Outcome
-    why: str | None
-    #: It was stopped because the guard could not be worked out.
-    undecided: bool = False
+    why: str | None = None
+    #: With `explain`: the parts of the expression that decided a stop, and their values.
+    values: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def is_stop(self) -> bool:
+        return self.outcome in ("broken", "undecided")
+
+
+@dataclass
+class Value:
+    """What the expression of `--eval` comes to for one subject."""
+
+    subject: Subject
+    value: object = None
+    error: str | None = None
 
 
 @dataclass
 class Result:
     recording: Recording
-    checks: list[Check]
+    checks: list[Check] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
 
     @property
     def stops(self) -> list[Check]:
-        return [check for check in self.checks if check.outcome == "stopped"]
+        return [check for check in self.checks if check.is_stop]
 
 
-async def backtest(
-    guards: Guards,
-    recordings: list[Recording],
-    now: datetime | None = None,
-    judge_for: Callable[[Reply], AskModel] | None = None,
-) -> list[Result]:
-    """Every guard counts as enforced. Without `judge_for`, no `ask` is judged."""
+@dataclass(frozen=True)
+class Options:
+    now: datetime | None = None
+    #: Without it, no `ask` is judged.
+    judge_for: Callable[[Message], AskModel] | None = None
+    hooks: bool = False
+    explain: bool = False
+    #: To be worked out for each subject that a guard covers.
+    expression: str | None = None
+
+
+async def backtest(guards: Guards, recording: Recording, options: Options) -> Result:
+    """Every guard counts as enforced."""
     guards = replace(guards, each=tuple(replace(guard, enforced=True) for guard in guards.each))
-    results = []
-    for recording in recordings:
-        checks = []
-        for reply in recording.replies:
-            ask_model = judge_for(reply) if judge_for else None
-            checks += await _review(guards, reply, now or reply.at, ask_model)
-        results.append(Result(recording, checks))
-    return results
+    result = Result(recording)
+    for reply in recording.replies:
+        trial = Trial(guards, reply, options)
+        if trial.covering:
+            await trial.run(result)
+    return result
 
 
-async def _review(
-    guards: Guards, reply: Reply, now: datetime | None, ask_model: AskModel | None
-) -> list[Check]:
-    unasked = _NOT_ASKED if not ask_model else _ALREADY_STOPPED
-    conversation = Conversation(reply.history, reply.system, reply.user_id)
-    if reply.has_gaps:
-        conversation = PartlyKnown(reply)
-        if ask_model:  # a judge reads everything
-            ask_model, unasked = None, _NOT_IN_THE_LOG
-    reviewer = GuardReviewer(guards, conversation, ask_model, now=now)
-    verdicts = {(at, check.name): check for at, check, _ in await reviewer.review(reply.calls)}
-    return [
-        _check(guard, call, reply, verdict)
-        if (verdict := verdicts.get((at, guard.name)))
-        else Check(guard.name, call, reply.where, "not_judged", unasked)
-        for at, call in enumerate(reply.calls)
-        for guard in guards.covering(call["name"])
-    ]
+class Trial:
+    """One reply, and the guards that cover its calls and its text."""
+
+    def __init__(self, guards: Guards, reply: Message, options: Options) -> None:
+        self._reply = reply
+        self._options = options
+        self._review = _review_of(reply)
+        calls, tools = self._review.calls, reply.setting.tools
+        if tools:
+            guards = replace(guards, declared=fit.declared(tools))
+        self._guards = guards
+        #: By the position of the call. The text's is None.
+        self.covering: dict[int | None, Sequence[Guard]] = {}
+        for at, call in enumerate(calls):
+            if LOST in call["name"]:  # it may have been any tool
+                self.covering[at] = guards.on_calls
+            elif covering := guards.covering(call["name"], call["toolset_name"]):
+                self.covering[at] = covering
+        if self._review.text is not None and guards.on_reply:
+            self.covering[None] = guards.on_reply
+
+    async def run(self, result: Result) -> None:
+        """Adds what it finds to `result`."""
+        reply, setting, options = self._reply, self._reply.setting, self._options
+        history = reply.history()
+        has_gaps = HOLE in history or _is_partly_lost([history, reply.blocks, setting.user_id])
+        #: By the kind of guard, why those are not asked.
+        self._skipped: dict[str, tuple[Outcome, str]] = {}
+        ask_model = options.judge_for(reply) if options.judge_for else None
+        if not ask_model:
+            self._skipped["ask"] = "unasked", "it asks a judge, which needs --ask"
+        elif has_gaps:
+            ask_model, self._skipped["ask"] = None, ("lost", _READS_ALL)
+        about = {"session_id": result.recording.id, "user_id": setting.user_id}
+        call_hook: CallHook | None = partial(hook.ask, about=about | {"route": setting.route})
+        if not options.hooks:
+            call_hook, self._skipped["hook"] = (
+                None,
+                ("unasked", "it calls a hook, which needs --hooks"),
+            )
+        elif _is_partly_lost([reply.blocks, setting.user_id]):
+            call_hook, self._skipped["hook"] = None, ("lost", _READS_ALL)
+
+        conversation = Conversation(
+            history, setting.system, setting.user_id, setting.tools, has_gaps=has_gaps
+        )
+        now = options.now or setting.time or datetime.now(UTC)
+        self._reviewer = GuardReviewer(self._guards, conversation, ask_model, call_hook, now=now)
+        found = await self._reviewer.review(self._review)
+        verdicts = {(verdict.call, verdict.check.name): verdict.check for verdict in found}
+        for at, guards in self.covering.items():
+            subject = self._subject(at)
+            for guard in guards:
+                outcome, why = self._outcome(guard, at, verdicts.get((at, guard.name)))
+                check = Check(guard, subject, outcome, why)
+                if options.explain and check.is_stop and guard.require and self._has_input(at):
+                    check.values = self._scope(at).explain(guard.require)
+                result.checks.append(check)
+            if options.expression:
+                result.values.append(self._value(options.expression, at))
+
+    def _outcome(
+        self, guard: Guard, at: int | None, verdict: GuardCheck | None
+    ) -> tuple[Outcome, str | None]:
+        """The proxy stops what it can't work out. That is no finding if the fault is ours."""
+        if at is not None and LOST in self._review.calls[at]["name"]:
+            return "lost", "the name of the tool is not in the log"
+        if verdict and verdict.outcome == "passed":
+            return "passed", None
+        if verdict and not self._has_input(at):
+            return "undecided" if verdict.undecided else "broken", verdict.why
+        applies = self._holds(guard.when, at) if guard.when else True
+        if applies is False:
+            return "passed", None
+        if isinstance(applies, Undecided) and applies.kind == "lost":
+            return "lost", str(applies)
+        if verdict is None:
+            return self._skipped.get(guard.kind, ("unasked", _ALREADY_STOPPED))
+        if not verdict.undecided:
+            return "broken", verdict.why
+        if not guard.require:
+            return "unasked", verdict.why
+        doubt = self._holds(guard.require, at)
+        is_lost = isinstance(doubt, Undecided) and doubt.kind == "lost"
+        return "lost" if is_lost else "undecided", verdict.why
+
+    def _holds(self, expression: str, at: int | None) -> bool | Undecided:
+        try:
+            return self._scope(at).holds(expression)
+        except Undecided as doubt:
+            return doubt
+
+    def _value(self, expression: str, at: int | None) -> Value:
+        try:
+            return Value(self._subject(at), self._scope(at).value(expression))
+        except Undecided as doubt:
+            return Value(self._subject(at), error=str(doubt))
+
+    def _scope(self, at: int | None) -> "Scope":
+        return self._reviewer.scope(self._review, at)
+
+    def _has_input(self, at: int | None) -> bool:
+        return self._subject(at).given is not None
+
+    def _subject(self, at: int | None) -> Subject:
+        reply = self._reply
+        if at is None:
+            return Subject(reply.number, reply.where, None, self._review.text)
+        call = self._review.calls[at]
+        return Subject(call["id"], reply.where, call["name"], call["input"])
 
 
-def _check(guard: Guard, call: Json, reply: Reply, verdict: GuardCheck) -> Check:
-    """The proxy stops what it can't work out. That is no finding if the fault is the backtest's."""
-    if verdict.undecided and reply.has_gaps:
-        return Check(guard.name, call, reply.where, "not_judged", _NOT_IN_THE_LOG)
-    if verdict.undecided and guard.ask and call["input"] is not None:
-        return Check(guard.name, call, reply.where, "not_judged", verdict.why)
-    outcome: Outcome = "passed" if verdict.outcome == "passed" else "stopped"
-    return Check(guard.name, call, reply.where, outcome, verdict.why, verdict.undecided)
+def _review_of(reply: Message) -> Review:
+    """What the proxy would have handed to its reviewer."""
+    made = live_calls(reply.blocks)
+    calls = [_as_judged(call) for call in made if call["name"] != THINK]
+    ends_turn = not made and reply.stop_reason not in _GOES_ON
+    text = text_of(reply.blocks)
+    return Review(calls, text=text if text.strip() or ends_turn else None, ends_turn=ends_turn)
+
+
+def _as_judged(call: Json) -> Json:
+    given = call.get("input")
+    if type(given) is not dict:
+        given = LOST if _is_partly_lost(given) else None
+    toolset = call.get("toolset_name")
+    return {
+        "id": str(call.get("id")),
+        "name": call["name"],
+        "input": given,
+        "toolset_name": toolset,
+    }
+
+
+def _is_partly_lost(value: object) -> bool:
+    return LOST.encode() in dumps(value)
