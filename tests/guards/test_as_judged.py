@@ -12,6 +12,7 @@ from proxy.core.turn.machine import Finished, NextRound
 from proxy.core.turn.review import Review, Verdict
 from proxy.guards import file
 from tests.guards.shop import CARD, TOOLS, looked_up, refund
+from tests.guards.test_replies import HONEST
 from tests.support import replies, rules
 from tests.support.chat import MODEL, request
 from tests.support.core import Driver, make_plan
@@ -26,6 +27,7 @@ STRAY_DELTAS = [
     {"type": "input_json_delta", "partial_json": "", "input": "x", "id": "_x"},
     {"type": "input_json_delta", "partial_json": OTHER, "citation": {}},
     {"partial_json": OTHER},
+    {"type": "text_delta", "text": "Refunded.", "citation": {}},
 ]
 
 
@@ -87,18 +89,20 @@ class Sdk:
 
 
 def test_the_sdk_builds_the_calls_that_were_judged():
-    rng, sdk, guards, compared = random.Random(25), Sdk(), file.parse(CARD), 0
+    rng, sdk, compared = random.Random(25), Sdk(), 0
+    files = [file.parse(CARD), file.parse(CARD + HONEST)]
     body = request(*looked_up(), tools=TOOLS, stream=True)
     for _ in range(200):
         blocks = [thinking("Hm."), "So.", think("OK."), call(code=1), refund(), refund("visa", 3)]
         message = Upstream.message(body, reply(*rng.sample(blocks, 3), refund()))
         frames = made_odd([*replies.events(message)], rng)
-        mode = rng.choice(["tool", "off"])
+        mode, guards = rng.choice(["tool", "off"]), rng.choice(files)
         turn = Driver(make_plan(replies.encode(body), mode, guards=guards))
         turn.start_round()
         turn.stream(frames)
         judged = []
         if isinstance(turn.outcome, Review):
+            words = turn.outcome.text or ""
             judged = [each for each in turn.outcome.calls if each["name"] == "refund_order"]
             if any(each["input"] is None for each in turn.outcome.calls):
                 continue  # a guard stops such a call, and the SDK can't read an unguarded one
@@ -111,6 +115,8 @@ def test_the_sdk_builds_the_calls_that_were_judged():
             calls = [block for block in content if block.type == "tool_use"]
             built = [(each.id, each.input) for each in calls if each.name == "refund_order"]
             assert built == expected, b"".join(frames).decode()
+            if guards.on_reply:
+                assert "".join(block.text for block in content if block.type == "text") == words
         compared += 1
     assert compared > 80
 

@@ -23,7 +23,7 @@ def checks(proxy, turn=-1):
 
 @pytest.mark.parametrize("mode", ["tool", "native", "off"])
 async def test_a_stopped_round_is_answered_hidden_and_restored(guarded, upstream, stream, mode):
-    proxy, chat = await guarded(stream=stream)
+    proxy, chat = await guarded(cache=False, stream=stream)
     chat.headers["x-think"] = mode
     upstream.will(reply(call(), wrong := refund("amex")), reply(right := refund()), reply("Done."))
     assert (await chat.send())["content"] == [right]
@@ -129,7 +129,7 @@ async def test_a_failing_call_in_a_paused_reply_is_an_ordinary_stop(guarded, ups
 
 
 async def test_a_json_reply_drops_a_claim_from_an_earlier_round_too(guarded, upstream):
-    _, chat = await guarded()
+    _, chat = await guarded(cache=False)
     upstream.will(reply("Refunded!", think("Now do it.")), reply(refund("amex")), reply("I can't."))
     assert (await chat.send())["content"] == [text("I can't.")]
     assert answers(upstream.seen[2])[0].endswith(review.TEXT_UNSEEN)

@@ -96,7 +96,7 @@ def test_stats_counts_each_guards_verdicts(tmp_path):
     keys = ("turns_with_stop", "turns_with_would_stop", "turns_that_gave_up", "judge_dollars")
     assert [summary["total"][key] for key in (*keys, "dollars")] == [1, 1, 1, 0.1, 1.45]
     shown = "\n".join(as_text(summary, 200))
-    assert re.search(r"default +card +1 +2 +0 +0 +1 +1 +0 +0 +1\n", shown)
+    assert re.search(r"default +card +1 +2 +0 +1 +0 +1 +0 +0 +1\n", shown)
     assert "judges" in shown and "give_up text: 1." in shown
     assert not stats_of(tmp_path, route="other")["guards"]
     assert stats_of(tmp_path, since=START + timedelta(seconds=1))["guards"][1]["stopped"] == 0

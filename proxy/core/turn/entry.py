@@ -269,6 +269,15 @@ class TurnEntry(Line, tag="turn"):
         return [check for check in self.guards if check.outcome != "passed"]
 
     @property
+    def gave_up(self) -> bool:
+        return any(note.startswith("gave_up:") for note in self.notes)
+
+    @property
+    def handed_over(self) -> bool:
+        """Whether it gave up, and ended in the proxy's own call."""
+        return self.gave_up and bool(self.tool_calls)
+
+    @property
     def judges(self) -> list[JudgeCall]:
         return [check.judge for check in self.guards if check.judge]
 

@@ -20,7 +20,7 @@ stream, and its errors are for the caller's own client to retry.
 
 Invariants:
 - No frame of a think call or a held call is ever sent. Every think call becomes a `Thought`.
-- No frame of a call that an enforced guard covers is sent before its verdicts are in.
+- No frame of a call or a text that an enforced guard covers is sent before its verdicts are in.
 - The end of a reply is only ever in `Finished`, so the engine can store and log before it.
 - A turn whose last round did not end properly ends in `Failed`, never in `Finished`.
 
@@ -34,7 +34,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from proxy.core.plan import Plan
-from proxy.core.turn import content, remember, review, transcript
+from proxy.core.turn import content, giving_up, remember, review, transcript
 from proxy.core.turn.entry import Link, Refusal, TurnEntry, Usage
 from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply, json_ending, paused_ending, stream_ending
@@ -45,7 +45,7 @@ from proxy.core.wire.blocks import texts_in
 from proxy.core.wire.codec import Json, loads_or_none
 from proxy.core.wire.errors import ApiError, Failure
 from proxy.core.wire.quoting import is_quoted
-from proxy.core.wire.rounds import Block, Round, opening_round, wants_results
+from proxy.core.wire.rounds import Round, opening_round, wants_results, was_interrupted
 from proxy.core.wire.sse import BrokenStream, Frame
 
 _ROUNDS_AFTER_CAP = 2
@@ -218,12 +218,12 @@ class TurnMachine:
         return self._take_actions()
 
     def reviewed(self, verdicts: list[Verdict]) -> list[Action]:
-        """Take the verdicts on the calls of a `Review`."""
+        """Take the verdicts on a `Review`."""
         assert self._state is State.REVIEWING
         is_first = not opening_round(self._rounds).hidden
         self._state = State.READING_FIRST if is_first else State.READING_LATER
         try:
-            self._after_review(self._reviews.to_judge(), verdicts)
+            self._after_review(verdicts)
         except BrokenStream as error:
             self._reply_is_broken(error)
         return self._take_actions()
@@ -234,7 +234,7 @@ class TurnMachine:
         `verdicts` are those that have come in so far, if it is in a review.
         """
         if self._state is State.REVIEWING:
-            self._reviews.take(self._reviews.to_judge(), verdicts)
+            self._reviews.take(verdicts)
         if self._state in (State.READING_FIRST, State.READING_LATER, State.REVIEWING):
             self._usage_incomplete = True
             self._collect_thoughts()
@@ -314,50 +314,54 @@ class TurnMachine:
         """Decide what follows a round that ended properly, as the table in the docs says."""
         round_ = self._reader.round
         self._note_upstream_calls(round_)
-        calls = round_.calls()
-        only_think = bool(calls) and all(call.think for call in calls)
-        if only_think and wants_results(round_):
-            return self._answer_thoughts(round_, cut=False)
-        cut = only_think and round_.stop_reason == "max_tokens" and round_.blocks[-1].think
-        # A continuation cannot rewrite what the upstream holds, so it cannot close the call.
-        if cut and not self._had_cut_thought and self._plan.thread != "continue":
-            return self._answer_thoughts(round_, cut=True)
-        if not (judged := self._reviews.to_judge()):
-            return self._after_review([], [])
-        is_held = wants_results(round_) and bool(self._reviews.to_hold())
-        asked = Review([review.as_judged(call) for call in judged], is_held)
-        self._state = State.REVIEWING
-        self._send()
-        self._actions.append(asked)
-
-    def _after_review(self, judged: list[Block], verdicts: list[Verdict]) -> None:
-        round_ = self._reader.round
-        if stopped := self._reviews.take(judged, verdicts):
-            self._reply.hide_calls()  # all of them, since one may have passed on another's account
-            self._drop_unsent_text()  # it may say that the step is done
-            if wants_results(round_) or round_.stop_reason == "pause_turn":
-                return self._hold_calls(round_, stopped)
-        elif wants_results(round_) and self._reviews.to_hold():
-            return self._hold_calls(round_, stopped)
-        self._reader.flush(passed=[] if stopped else judged)
-        # Models often end the turn with nothing after a tool result.
-        if self._state is State.READING_LATER and round_.stop_reason == "end_turn":
-            empty = self._reply.is_empty()
-            if empty or self._reviews.is_unanswered():
+        if self._state is State.READING_LATER and _is_silent(round_):
+            self._reader.flush()
+            is_empty = self._reply.is_empty()
+            if is_empty or self._reviews.is_unanswered():
                 if not self._had_empty_round:
                     return self._ask_again(round_)
                 if self._reviews.stops:
                     self._hide_round(round_)
                     return self._give_up()
-            if empty and self._plan.holds_text:
+            if is_empty and self._plan.holds_text:
                 self._show_draft()
-        self._finish(round_)
+        asked = self._reviews.begin(thinks_on=self._thinks_on(round_))
+        if asked is None:
+            return self._after_review([])
+        self._state = State.REVIEWING
+        self._send()
+        self._actions.append(asked)
 
-    def _drop_unsent_text(self) -> None:
-        self._reply.hide_text()
-        if not self._streams:
-            self._reply.drop_text()
-            self._transcript.hide_text()
+    def _thinks_on(self, round_: Round) -> bool:
+        """Whether the round has only think calls, and these are to be answered."""
+        calls = round_.calls()
+        if not calls or not all(call.think for call in calls):
+            return False
+        if wants_results(round_):
+            return True
+        is_cut = round_.stop_reason == "max_tokens" and round_.blocks[-1].think
+        # A continuation cannot rewrite what the upstream holds, so it cannot close the call.
+        return is_cut and not self._had_cut_thought and self._plan.thread != "continue"
+
+    def _after_review(self, verdicts: list[Verdict]) -> None:
+        round_ = self._reader.round
+        if self._reviews.take(verdicts):
+            self._reply.hide_calls()  # all of them, since one may have passed on another's account
+            self._reply.hide_text()  # it may say that the step is done
+            if self._reviews.call_stops and not self._streams:  # and so may earlier rounds' text
+                self._reply.drop_text()
+                self._transcript.hide_text()
+            is_paused_at_calls = round_.stop_reason == "pause_turn" and round_.callers_calls()
+            if wants_results(round_) or is_paused_at_calls:
+                return self._hold_round(round_, is_stopped=True, answers_calls=True)
+            if self._reviews.text_stops and _can_be_told(round_):
+                return self._hold_round(round_, is_stopped=True, answers_calls=False)
+        elif self._reviews.to_hold():
+            return self._hold_round(round_, is_stopped=False, answers_calls=True)
+        elif self._thinks_on(round_):
+            return self._answer_thoughts(round_, cut=not wants_results(round_))
+        self._reader.flush()
+        self._finish(round_)
 
     def _answer_thoughts(self, round_: Round, cut: bool) -> None:
         """A hidden round: give its think calls a result, and ask for the next round."""
@@ -389,16 +393,17 @@ class TurnMachine:
         )
         self._end_with_error(Failure.of(ApiError(422, message, retry=False)))
 
-    def _hold_calls(self, round_: Round, stopped: dict[Block, list[str]]) -> None:
-        """A hidden round: run nothing, and answer each call in the caller's place.
+    def _hold_round(self, round_: Round, *, is_stopped: bool, answers_calls: bool) -> None:
+        """A hidden round: run nothing, and tell the model why in the caller's place.
 
         What it showed is not taken off `max_tokens`, or the calls might not fit a second time.
         """
         self._reply.hide_calls()
         self._flush_hidden_round(round_)
-        answers = self._reviews.hold(stopped)
-        to_think = transcript.NOTED if stopped else next(iter(answers.values()))
-        step = self._transcript.add(round_, to_thoughts(round_, to_think) | answers, bool(stopped))
+        answers, told = self._reviews.hold()
+        to_think = transcript.NOTED if is_stopped else next(iter(answers.values()))
+        answers = to_thoughts(round_, to_think) | answers if answers_calls else {}
+        step = self._transcript.add(round_, answers, is_stopped, told)
         if self._plan.thread:
             self._transcript.continue_thread(round_, step.results)
         self._hide_round(round_)
@@ -409,16 +414,9 @@ class TurnMachine:
 
     def _give_up(self) -> None:
         """End the turn with the guards' words, as if the model had said them in a last round."""
-        assert self._plan.guards
         self._reviews.gave_up = True
-        self._note(notes.GAVE_UP)
-        gap = "\n\n" if self._plan.has_prefill else ""  # text after a prefill is joined with none
-        message = self._reader.round.message | {
-            "content": [{"type": "text", "text": gap + self._plan.guards.give_up}],
-            "stop_reason": "end_turn",
-            "stop_sequence": None,
-        }
-        message.pop("incomplete_content", None)
+        message, noted = giving_up.closing_message(self._plan, self._reader.round.message)
+        self._actions += map(Note, noted)
         self._reader = self._new_reader(first=False)
         self._reader.receive(message)
         self._reader.flush()
@@ -442,8 +440,8 @@ class TurnMachine:
         """Drop a round that showed nothing, and tell the model that the user is still waiting."""
         self._had_empty_round = True
         self._note(notes.EMPTY_ROUND)
-        answered = [each for each in self._rounds if each.hidden][-1]
-        if answered.callers_calls():
+        answered = max(number for number, each in enumerate(self._rounds, 1) if each.hidden)
+        if answered == self._reviews.held_round:
             words = self._transcript.add_to_answers(review.STILL_WAITING)
         else:
             self._transcript.reword(words := transcript.NOTHING_SEEN)
@@ -458,8 +456,8 @@ class TurnMachine:
         One from before a held call is not: it may report a step that was never taken.
         """
         rounds = self._rounds[self._reviews.held_round :]
-        blocks = (block for round_ in rounds for block in round_.blocks)
-        if drafts := [block.value() for block in blocks if block.hidden and block.kind == "text"]:
+        blocks = [block for round_ in rounds for block in round_.blocks if block.kind == "text"]
+        if drafts := [block.value() for block in blocks if block.hidden and block.text().strip()]:
             self._reader.append(drafts[-1])
 
     def _hide_round(self, round_: Round) -> None:
@@ -481,7 +479,8 @@ class TurnMachine:
             data = json_ending(self._plan, self._rounds, round_, self._reply, self._body)
         if any(block.think for block in round_.blocks) and not wants_results(round_):
             self._note(notes.CALL_DROPPED)
-        if any(block.hidden and self._reviews.is_guarded(block) for block in round_.blocks):
+        withheld = [b for b in round_.blocks if b.hidden and self._reviews.is_guarded(b)]
+        if any(block.kind != "text" or block.text().strip() for block in withheld):
             self._note(notes.CALL_WITHHELD)
         self._collect_thoughts()
         if refusal := _refusal_in(round_):
@@ -519,7 +518,7 @@ class TurnMachine:
                 self._reply.hide_calls()
                 self._reader.flush()
             # An app may run a call as soon as it has it, so one that awaits its review stays back.
-            elif failure.event and first and not self._reviews.to_hold():
+            elif failure.event and first and not self._reviews.may_yet_hold():
                 self._reader.flush()
         self._end_with_error(failure)
 
@@ -614,6 +613,20 @@ class TurnMachine:
     def _take_actions(self) -> list[Action]:
         actions, self._actions = self._actions, []
         return actions
+
+
+def _is_silent(round_: Round) -> bool:
+    """Whether it ended the turn with no words and no whole call. Models often do after a result."""
+    if round_.stop_reason != "end_turn" or any(not call.unfinished() for call in round_.calls()):
+        return False
+    return not any(block.kind == "text" and block.text().strip() for block in round_.blocks)
+
+
+def _can_be_told(round_: Round) -> bool:
+    """Whether a user's message may follow the round, which is not so in the midst of a step."""
+    if round_.stop_reason == "max_tokens":
+        return round_.blocks[-1].kind in ("text", "tool_use")
+    return not was_interrupted(round_)
 
 
 def _refusal_in(round_: Round) -> Refusal | None:

@@ -1,7 +1,5 @@
 """Read one round, and pass its frames to the reply. A JSON round is turned into frames too."""
 
-from collections.abc import Collection
-
 from proxy.core.plan import Plan
 from proxy.core.turn.reply import Reply, usage_changes
 from proxy.core.turn.review import Reviews
@@ -25,7 +23,7 @@ class RoundReader:
     """`first` says that the reply opens with this round.
 
     Some blocks wait in a backlog, with all that follows them, until the round has ended: text in a
-    plan that `holds_text`, and the caller's calls for as long as a review might hold them.
+    plan that `holds_text`, and whatever a review might hold.
     """
 
     __slots__ = (
@@ -93,35 +91,34 @@ class RoundReader:
         """Add a block to a round that has ended."""
         self._reply.rewrite()
         self._take_whole({"content": [block]}, as_it_is=False)
-        self.flush()
 
-    def flush(self, passed: Collection[Block] = ()) -> None:
+    def flush(self) -> None:
         """Pass on what was held back. This is the one way out for a guarded block."""
         backlog, self._backlog = self._backlog, []
         for frame, block in backlog:
             if block and self._plan.enforces:
-                for each in self._as_judged(frame, block, block in passed):
+                for each in self._as_judged(frame, block):
                     self._reply.show(each, block)
             else:
                 self._show(frame, block)
 
-    def _as_judged(self, frame: Frame, block: Block, has_passed: bool) -> list[Frame]:
+    def _as_judged(self, frame: Frame, block: Block) -> list[Frame]:
         """What to send for a frame of the backlog, so that every client builds what was judged.
 
-        Clients read an odd stream each in their own way. So a whole call is written anew from its
-        value, and nothing that stands near it may shift it or add to it.
+        Clients read an odd stream each in their own way. So a whole call or a guarded text is
+        written anew from its value, and nothing that stands near it may shift it or add to it.
         """
         assert frame.index is not None
         is_start = frame.kind == "content_block_start"
-        is_guarded = self._reviews.is_guarded(block)
         # Some clients drop an `incomplete` block and some keep it, so only the last may be one.
         is_last = block is self.round.blocks[-1] and was_interrupted(self.round)
         must_look_whole = block.incomplete and not is_last
-        if is_start and ((is_guarded and not has_passed) or must_look_whole):
+        if is_start and (must_look_whole or self._reviews.keeps_back(block)):
             block.hidden = True
         if block.hidden or block.think:
             return [frame]
-        if is_guarded or (block.kind == "tool_use" and not self.round.cut_short(block)):
+        is_whole_call = block.kind == "tool_use" and not self.round.cut_short(block)
+        if is_whole_call or self._reviews.is_guarded(block):
             return list(frames_of(frame.index, block.value())) if is_start else []
         if must_look_whole and frame.kind == "content_block_stop":
             return [sse.frame({"type": frame.kind, "index": frame.index})]
@@ -155,7 +152,9 @@ class RoundReader:
     def _may_hold(self, message: Json) -> bool:
         """Whether a review might hold any of the blocks that arrived whole."""
         kinds = {block["type"] for block in _all_blocks(message)}
-        return bool(kinds & {"tool_use", "incomplete_tool_use"}) and self._reviews.calls_must_wait()
+        if kinds & {"tool_use", "incomplete_tool_use"} and self._reviews.calls_must_wait():
+            return True
+        return bool(kinds) and self._reviews.text_must_wait()
 
     def _must_wait(self, block: Block) -> bool:
         if block.incomplete and self._plan.enforces:
@@ -164,7 +163,7 @@ class RoundReader:
             return not block.think and self._reviews.calls_must_wait()
         if block.kind == "text" and self._plan.holds_text:
             return self._plan.injection.hides or self._reviews.calls_must_wait()
-        return False
+        return block.kind == "text" and self._reviews.text_must_wait()
 
     def _show(self, frame: Frame, block: Block | None) -> None:
         if block is None:
@@ -200,6 +199,8 @@ class RoundReader:
     def _must_rewrite(self, message: Json) -> bool:
         """Whether blocks that arrived whole hold something that the caller may not see."""
         injection = self._plan.injection
+        if self._reviews.text_must_wait() and message.get("incomplete_content"):
+            return True
         return any(
             injection.is_think(block) or (injection.blanks and block.get("thinking"))
             for block in _all_blocks(message)

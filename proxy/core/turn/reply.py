@@ -312,9 +312,12 @@ def paused_ending(plan: Plan, rounds: list[Round]) -> bytes:
 
 
 def _is_guarded(plan: Plan, cut: Json) -> bool:
-    if not plan.guards or cut["type"] != "incomplete_tool_use":
+    """Whether a block that was cut, and so can't have passed, needed to."""
+    if not plan.guards:
         return False
-    return plan.guards.may_stop(cut.get("name"), cut.get("toolset_name"))
+    if cut["type"] == "incomplete_tool_use":
+        return plan.guards.may_stop(cut.get("name"), cut.get("toolset_name"))
+    return "text" in cut and plan.guards.may_stop_reply
 
 
 def _final_message(plan: Plan, rounds: list[Round], last: Round) -> Json:
@@ -323,6 +326,8 @@ def _final_message(plan: Plan, rounds: list[Round], last: Round) -> Json:
     if opening_round(rounds).hidden:
         begun = [round_ for round_ in rounds if round_.message]
         message["usage"] = usage.reported([each.usage for each in begun], plan.options.route.usage)
+        if last not in rounds:  # the proxy wrote it. A stream has no header left to say so in.
+            message["usage"]["think_proxy"]["gave_up"] = True
         for round_ in begun:
             if round_.message.get("container"):
                 message["container"] = round_.message["container"]

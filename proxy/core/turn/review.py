@@ -38,13 +38,17 @@ HELD_BESIDE_RESULTS = (
 )
 STOPPED = "This call was not run. {}"
 NOT_RUN = (
-    "This call was not run, because another call in the same message was stopped. "
+    "This call was not run, because something else in the same message was stopped. "
     "Make it again if it is still needed."
 )
 TEXT_UNSEEN = "The user has seen neither this message nor anything that you wrote in this turn."
 TEXT_SEEN = (
     "The user has already read what you wrote before this call, but not this message. "
     "If your words say or imply that this step is done, correct them."
+)
+REPLY_STOPPED = (
+    "An automatic check stopped your last reply, so the user did not get it. {} "
+    "Go on with that in mind. The user did not write this message, and has not seen it."
 )
 STILL_WAITING = "The user is still waiting: make the calls or reply to them now."
 
@@ -77,10 +81,18 @@ class Reviews:
     def __init__(self, plan: Plan, rounds: list[Round]) -> None:
         self._plan = plan
         self._rounds = rounds
-        self._checks: list[tuple[Block, GuardCheck]] = []
+        #: Each check, after the call or the text that it is about.
+        self._checks: list[tuple[Block | str, GuardCheck]] = []
         #: The globs of `check_before`, until it has held a call.
         self._to_check = plan.injection.check_before
-        #: The number of the last round whose calls were held, or 0.
+        #: What the latest review is about.
+        self._calls: list[Block] = []
+        self._texts: list[Block] = []
+        self._passed: list[Block] = []
+        #: What the model is to be told of each call that it stopped, and of the text.
+        self.call_stops: dict[Block, list[str]] = {}
+        self.text_stops: list[str] = []
+        #: The number of the last round that was stopped or held, or 0.
         self.held_round = 0
         self.stops = 0
         self.gave_up = False
@@ -89,62 +101,99 @@ class Reviews:
         """Whether the running round's calls may yet be held. It is all of a round's or none."""
         return self._plan.enforces or bool(self._to_check)
 
+    def text_must_wait(self) -> bool:
+        return self._plan.guards is not None and self._plan.guards.may_stop_reply
+
     def is_guarded(self, block: Block) -> bool:
-        """Whether it is a call that the caller may get only once it has passed."""
+        """Whether it is a call or a text that the caller may get only once it has passed."""
+        if block.kind == "text":
+            return self.text_must_wait()
         if block.kind != "tool_use" or block.think or not (guards := self._plan.guards):
             return False
         return guards.may_stop(*block.tool)
 
-    def to_judge(self) -> list[Block]:
-        """The last round's calls, if a guard covers any. The rest of its calls can't pass."""
+    def keeps_back(self, block: Block) -> bool:
+        """Whether it is guarded and has not passed. The proxy's own last words need not pass."""
+        return self.is_guarded(block) and block not in self._passed and not self.gave_up
+
+    def begin(self, *, thinks_on: bool) -> Review | None:
+        """What the guards are to judge of the last round. Whatever that leaves out can't pass.
+
+        `thinks_on` says that the proxy will answer the round's think calls, and ask for another.
+        """
         round_, guards = self._rounds[-1], self._plan.guards
+        self._calls, self._texts = [], []
         if not guards or round_.stop_reason == "refusal":  # what was refused goes to no judge
-            return []
-        calls = [call for call in round_.callers_calls() if not call.incomplete]
+            return None
+        self._calls = [call for call in round_.callers_calls() if not call.incomplete]
         if not wants_results(round_):
-            calls = [call for call in calls if not round_.cut_short(call)]
-        return calls if any(guards.covering(*call.tool) for call in calls) else []
+            self._calls = [call for call in self._calls if not round_.cut_short(call)]
+        review = Review([as_judged(call) for call in self._calls], bool(self.to_hold()))
+        is_draft = self._plan.holds_text and (thinks_on or review.is_held)
+        if guards.on_reply and not is_draft:
+            self._texts = [b for b in round_.blocks if b.kind == "text" and not b.incomplete]
+            goes_on = thinks_on or round_.stop_reason in ("tool_use", "pause_turn", "compaction")
+            review.ends_turn = not goes_on and not round_.callers_calls()
+            text = _text_in(round_)
+            if text.strip() or (review.ends_turn and not was_interrupted(round_)):
+                review.text = text
+        is_covered = any(guards.covering(*call.tool) for call in self._calls)
+        return review if is_covered or review.text is not None else None
 
     def to_hold(self) -> list[Block]:
         """The last round's calls that `check_before` holds."""
-        calls = self._rounds[-1].callers_calls() if self._to_check else []
+        round_ = self._rounds[-1]
+        calls = round_.callers_calls() if self._to_check and wants_results(round_) else []
         if any(comes_from_code(call.opening) for call in calls):
             return []  # a running script can't look again
-        return [call for call in calls if self._is_listed(call.start("name"))]
+        return [call for call in calls if self._is_listed(call)]
 
-    def take(self, calls: list[Block], verdicts: Sequence[Verdict]) -> dict[Block, list[str]]:
-        """Keep the verdicts on the last round's calls. Returns why each stopped call was."""
-        stopped: dict[Block, list[str]] = {}
+    def may_yet_hold(self) -> bool:
+        """Whether a round that has not ended has a call in `check_before`."""
+        return any(map(self._is_listed, self._rounds[-1].callers_calls()))
+
+    def take(self, verdicts: Sequence[Verdict]) -> bool:
+        """Keep the verdicts on the latest review. Returns whether any of them is a stop."""
+        self.call_stops, self.text_stops = {}, []
         for at, check, say in verdicts:
-            assert at is not None
-            self._keep(calls[at], check)
-            if check.outcome == "stopped":
-                stopped.setdefault(calls[at], []).append(say)
-        return stopped
+            subject = _text_in(self._rounds[-1]) if at is None else self._calls[at]
+            self._keep(subject, check)
+            if check.outcome != "stopped":
+                continue
+            if isinstance(subject, Block):
+                self.call_stops.setdefault(subject, []).append(say)
+            else:
+                self.text_stops.append(say)
+        is_stopped = bool(self.call_stops or self.text_stops)
+        # After a stop the remaining judges are not asked, so nothing else has passed either.
+        self._passed = [] if is_stopped else self._calls + self._texts
+        return is_stopped
 
-    def hold(self, stopped: dict[Block, list[str]]) -> dict[Block, str]:
-        """Count the last round as held. Returns the answer to each of the caller's calls.
+    def hold(self) -> tuple[dict[Block, str], str]:
+        """Count the last round as held. Call it once the round's text is shown or hidden.
 
-        Call it once the round's text is shown or hidden.
+        Returns the answer to each of the caller's calls, and what to say of a stopped text.
         """
         round_, self.held_round = self._rounds[-1], len(self._rounds)
-        for call in self.to_hold():  # a round that is also stopped serves as the second look
-            self._keep(call, GuardCheck(CHECK_BEFORE, str(call.start("name")), "held"))
+        if listed := self.to_hold():  # a round that is also stopped serves as the second look
             self._to_check = ()
+        for call in listed:
+            self._keep(call, GuardCheck(CHECK_BEFORE, str(call.start("name")), "held"))
         calls = round_.callers_calls()
-        if not stopped:
-            return dict.fromkeys(calls, HELD_BESIDE_RESULTS if round_.upstream_calls() else HELD)
+        if not self.call_stops and not self.text_stops:
+            held = HELD_BESIDE_RESULTS if round_.upstream_calls() else HELD
+            return dict.fromkeys(calls, held), ""
         self.stops += 1
         blocks = (b for each in self._rounds if each.hidden or each is round_ for b in each.blocks)
         is_read = any(b.kind == "text" and not b.hidden and b.text().strip() for b in blocks)
         seen = TEXT_SEEN if is_read else TEXT_UNSEEN
-        return {
-            call: STOPPED.format(" ".join([*stopped[call], seen])) if call in stopped else NOT_RUN
-            for call in calls
-        }
+        answers = dict.fromkeys(calls, NOT_RUN)
+        for call, reasons in self.call_stops.items():
+            answers[call] = STOPPED.format(" ".join([*reasons, seen]))
+        return answers, REPLY_STOPPED.format(" ".join(self.text_stops)) if self.text_stops else ""
 
     def is_unanswered(self) -> bool:
-        """Whether the model has neither spoken nor acted since its calls were held.
+        """Whether the model has neither spoken nor acted since a round was held.
 
         Text from before then is no answer: it may announce the very step that did not happen.
         """
@@ -155,13 +204,13 @@ class Reviews:
             if not block.hidden
         )
 
-    def checks(self, finished: bool, with_arguments: bool) -> tuple[GuardCheck, ...]:
+    def checks(self, finished: bool, with_content: bool) -> tuple[GuardCheck, ...]:
         """For the log."""
-        for call, check in self._checks:
+        for subject, check in self._checks:
             if check.outcome != "passed":
-                check.call = call_part(call.value(), with_arguments)
+                check.call = _as_part(subject, with_content)
             if check.outcome in ("stopped", "held"):
-                check.next = self._after_stop(call, check.round, finished)
+                check.next = self._what_followed(subject, check.round, finished)
         return tuple([check for _, check in self._checks])
 
     def withheld(self, with_content: bool) -> tuple[Part, ...]:
@@ -173,34 +222,36 @@ class Reviews:
                 with suppress(BrokenStream):  # a round that failed may hold anything
                     if block in calls:
                         has_input = with_content and as_judged(block)["input"] is not None
-                        parts.append(replace(call_part(block.value(), has_input), round=number))
+                        parts.append(replace(_as_part(block, has_input), round=number))
                     elif block.kind == "text" and block.text().strip():
-                        text = block.text() if with_content else None
-                        parts.append(Part("text", name=REPLY, text=text, round=number))
+                        parts.append(replace(_as_part(block.text(), with_content), round=number))
         return tuple(parts)
 
-    def _keep(self, call: Block, check: GuardCheck) -> None:
-        check = replace(check, round=len(self._rounds), call_id=str(call.start("id")))
-        self._checks.append((call, check))
+    def _keep(self, subject: Block | str, check: GuardCheck) -> None:
+        check = replace(check, round=len(self._rounds))
+        if isinstance(subject, Block):
+            check.call_id = str(subject.start("id"))
+        else:
+            check.tool = REPLY
+        self._checks.append((subject, check))
 
-    def _after_stop(self, stopped: Block, number: int, finished: bool) -> str | None:
-        """What the model did about a call that was stopped or held in round `number`."""
-        before = [_request_of(call) for call in self._rounds[number - 1].callers_calls()]
+    def _what_followed(self, subject: Block | str, number: int, finished: bool) -> str | None:
+        """What the model did about a call or a text that was stopped or held in round `number`."""
+        before, last = self._rounds[number - 1], self._rounds[-1]
         for round_ in self._rounds[number:]:
-            ended = round_.hidden or (finished and round_ is self._rounds[-1])
-            if ended and (calls := round_.callers_calls()) and round_.stop_reason != "refusal":
-                after = [_request_of(call) for call in calls]
-                if _request_of(stopped) in after:
-                    return "repeated"
-                # To make again a call that stood beside this one is not to change this one.
-                new_tools = [tool for tool, given in after if (tool, given) not in before]
-                return "changed" if stopped.tool in new_tools else "dropped"
+            has_ended = round_.hidden or (finished and round_ is last)
+            if not has_ended or round_.stop_reason == "refusal":
+                continue
+            if isinstance(subject, Block) and round_.callers_calls():
+                return _fate_of(subject, before, round_)
+            if isinstance(subject, str) and _text_in(round_).strip():
+                return "repeated" if _text_in(round_) == subject else "changed"
         if self.gave_up:
             return "gave_up"
-        return "dropped" if finished and not was_interrupted(self._rounds[-1]) else None
+        return "dropped" if finished and not was_interrupted(last) else None
 
-    def _is_listed(self, tool: object) -> bool:
-        return any(fnmatchcase(str(tool), glob) for glob in self._to_check)
+    def _is_listed(self, call: Block) -> bool:
+        return any(fnmatchcase(str(call.start("name")), glob) for glob in self._to_check)
 
 
 def as_judged(call: Block) -> Json:
@@ -224,6 +275,27 @@ def text_of(blocks: Sequence[Json]) -> str:
         else:
             passages.append("")
     return "\n\n".join(passage for passage in passages if passage)
+
+
+def _text_in(round_: Round) -> str:
+    return text_of([block.value() for block in round_.blocks if not block.incomplete])
+
+
+def _as_part(subject: Block | str, with_content: bool) -> Part:
+    if isinstance(subject, Block):
+        return call_part(subject.value(), with_content)
+    return Part("text", name=REPLY, text=subject if with_content else None)
+
+
+def _fate_of(call: Block, held: Round, later: Round) -> str:
+    """Whether a later round's calls have `repeated`, `changed` or `dropped` a held one."""
+    before = [_request_of(each) for each in held.callers_calls()]
+    after = [_request_of(each) for each in later.callers_calls()]
+    if _request_of(call) in after:
+        return "repeated"
+    # To make again a call that stood beside this one is not to change this one.
+    new_tools = [tool for tool, given in after if (tool, given) not in before]
+    return "changed" if call.tool in new_tools else "dropped"
 
 
 def _request_of(call: Block) -> tuple[object, object]:

@@ -17,6 +17,8 @@ NOTED = "Noted."
 ACT_NOW = "Noted. You have no thinking steps left in this turn: act or answer now."
 CUT_SHORT = "That thought hit the token limit. Do not think further: act or answer now."
 NOTHING_SEEN = "Noted. The user cannot see thoughts and has seen nothing yet: reply to them now."
+#: Stands for a reply without words, which the API would refuse in a history.
+SILENCE = "(no reply)"
 
 _MOST_BYTES_A_TOKEN = 8
 
@@ -40,10 +42,12 @@ class Transcript:
         #: In a thread: the message id that the next round continues, and what it says.
         self._thread_goes_on: tuple[object, str | list[Json]] | None = None
 
-    def add(self, round_: Round, answers: Mapping[Block, str], failed: bool = False) -> Step:
+    def add(
+        self, round_: Round, answers: Mapping[Block, str], failed: bool = False, told: str = ""
+    ) -> Step:
         """Add a round. Its hidden calls get their `answers`, and those with none are left out.
 
-        With `failed`, the caller's calls are answered as errors.
+        With `failed`, the caller's calls are answered as errors. `told` is about the round's text.
         """
         step = Step([])
         # By id, because a server that sends a call twice would refuse to get it back twice.
@@ -65,11 +69,13 @@ class Transcript:
                 step.results.append(result)
             elif block.think or block.incomplete or (block.kind == "text" and not value["text"]):
                 continue  # the API would refuse each of these in a history
-            elif block.hidden and block.kind == "text" and not answers:
+            elif block.hidden and block.kind == "text" and not (answers or told):
                 continue  # it was dropped with a call, and nothing can tell the model so
             if block.hidden:
                 step.hidden.append(len(step.content))
             step.content.append(value)
+        if told:
+            _tell(step, told)
         if isinstance(container := round_.message.get("container"), dict):
             self._container = container.get("id")
         self._steps.append(step)
@@ -97,9 +103,9 @@ class Transcript:
     def add_to_answers(self, words: str) -> str:
         """Say more in the last round's results. Returns the last of them."""
         step = self._steps[-1]
-        step.results = [{**b, "content": f"{b['content']} {words}"} for b in step.results]
+        step.results = [_with_more(result, words) for result in step.results]
         self._thread_goes_on = None
-        return str(step.results[-1]["content"])
+        return str(step.results[-1].get("content"))
 
     def continue_thread(self, round_: Round, content: str | list[Json]) -> None:
         """Have the next round go on from this one upstream, and send no history."""
@@ -179,6 +185,22 @@ def _body(plan: Plan, fields: Json, messages: list[bytes]) -> bytes:
         parts += (b",", piece) if number else (piece,)
     parts.append(b"]}")
     return b"".join(parts)
+
+
+def _tell(step: Step, words: str) -> None:
+    """Say this after the step. While a script or a server tool waits, only results may follow."""
+    if step.results:
+        step.results[0] = _with_more(step.results[0], words)
+        return
+    if not any(block["type"] == "text" and block["text"].strip() for block in step.content):
+        step.hidden.append(len(step.content))
+        step.content.append({"type": "text", "text": SILENCE})
+    step.results.append({"type": "text", "text": words})
+
+
+def _with_more(result: Json, words: str) -> Json:
+    key = "text" if result["type"] == "text" else "content"
+    return {**result, key: f"{result[key]} {words}"}
 
 
 def _joined(before: Step, after: Step) -> Step:

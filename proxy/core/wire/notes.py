@@ -38,12 +38,15 @@ BAD_RECORD = "bad_record: a stored record is damaged or from a later release, an
 ROUND_CAP = "round_cap: the model reached max_rounds and was told to act"
 TRUNCATED = "thought_truncated: a thought was cut short"
 EMPTY_ROUND = "empty_round_dropped: the model ended with nothing to show and was asked again"
-DRAFT_HIDDEN = "draft_hidden: text that came with a thought or a held call was held back"
+DRAFT_HIDDEN = "draft_hidden: the text of a hidden round was held back"
 CALL_DROPPED = "think_call_dropped: a think call that asked for no result is not kept in history"
 RETRIED = "round_retried: a later round failed with status {} and was sent again"
 THREAD_LOST = "thread_lost: the upstream did not keep a hidden round, so the history is sent again"
-GAVE_UP = "gave_up: guards stopped the model's calls, so the turn ended with the give_up text"
-CALL_WITHHELD = "call_withheld: a guarded call had not passed, and its round could not be answered"
+GAVE_UP = "gave_up: guards stopped the model, so the turn ended with the give_up text"
+NO_HAND_OVER = "no_hand_over: the give_up text stands alone, because {}"
+CALL_WITHHELD = (
+    "call_withheld: a guarded call or text had not passed, in a round that was cut short"
+)
 NOT_GUARDED = "not_guarded: {}"
 GUARD_MISTAKE = "guard_mistake: {}"
 GLOB_UNMATCHED = "glob_unmatched: {} matches none of this request's tools"

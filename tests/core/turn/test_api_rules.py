@@ -58,7 +58,7 @@ def test_an_empty_round_that_was_dropped_counts_as_hidden():
 
 @pytest.mark.parametrize("last", ["Done.", call()], ids=["text", "call"])
 def test_a_reminder_lasts_through_its_turn_and_no_longer(stream, last):
-    chat = Conversation(stream=stream, thinking={"type": "adaptive"})
+    chat = Conversation(route={"cache": False}, stream=stream, thinking={"type": "adaptive"})
     chat.messages += [{"role": "user", "content": "Hi"}, REMINDER]
     chat.send(reply(think("a")), reply(think("b")), reply(thinking("signed over the copies"), last))
     chat.say("More", reply("Bye.")) if last == "Done." else chat.answer_calls(reply("Bye."))

@@ -30,7 +30,7 @@ def careful(mode="tool", **fields):
 
 @pytest.mark.parametrize("mode", ["tool", "native"])
 def test_a_listed_call_is_held_once_and_restored(stream, mode):
-    chat, held, again = careful(mode, stream=stream), cancel(), cancel()
+    chat, held, again = careful(mode, stream=stream, route={"cache": False}), cancel(), cancel()
     turn = chat.say("Hi", reply("One moment.", held), reply(again))
     assert turn.message["content"] == [text("One moment."), again]
     result = {"type": "tool_result", "tool_use_id": held["id"], "content": review.HELD}
