@@ -55,6 +55,16 @@ groups:
         annotations:
           summary: Over 1% of a route's turns lose earlier thoughts. Their notes give the cause.
 
+      # A guard that can't decide stops the call, so a hook that is down stops them all.
+      - alert: ThinkProxyGuardUndecided
+        expr: |
+          sum by (route, guard) (rate(think_proxy_guard_undecided_total[10m]))
+            / sum by (route, guard) (rate(think_proxy_guard_checks_total[10m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A guard, its judge or its hook often can't decide. `think-proxy tail` says why.
+
       - alert: ThinkProxyBrokenEdit
         expr: sum(rate(think_proxy_notes_total{code="broken_edit"}[5m])) > 0
         for: 10m

@@ -67,6 +67,7 @@ class _Turn(Struct, gc=False):
     turns_with_stop: int = 0
     turns_with_would_stop: int = 0
     turns_that_gave_up: int = 0
+    turns_handed_over: int = 0
     #: The judges' dollars are part of `known_dollars`. Their tokens are in no other figure.
     judge_calls: int = 0
     judge_input_tokens: float = 0
@@ -159,7 +160,7 @@ def _measure(turn: TurnEntry, cost: Cost) -> _Turn:
         hidden_seconds=turn.timings.hidden_ms / 1000,
         refusals=turn.refused,
         errors=turn.error is not None,
-        rounds_lost=_has_note(turn, "rounds_lost:"),
+        rounds_lost=_lost_rounds(turn),
         turns_with_tool_error=bool(turn.tool_errors),
     )
     found.failed_turns = turn.failed or found.turns_with_tool_error or found.rounds_lost
@@ -214,7 +215,8 @@ def _count_checks(found: _Turn, turn: TurnEntry) -> None:
     found.turns_with_hold = "held" in outcomes
     found.turns_with_stop = "stopped" in outcomes
     found.turns_with_would_stop = "would_stop" in outcomes
-    found.turns_that_gave_up = _has_note(turn, "gave_up:")
+    found.turns_that_gave_up = turn.gave_up
+    found.turns_handed_over = turn.handed_over
     if judges := turn.judges:
         used = turn.judge_usage
         found.judge_calls = len(judges)
@@ -231,5 +233,5 @@ def _is_rejected(turn: TurnEntry) -> bool:
     return not turn.usage.all_input and not turn.usage.output_tokens
 
 
-def _has_note(turn: TurnEntry, code: str) -> bool:
-    return bool(turn.notes) and any(note.startswith(code) for note in turn.notes)
+def _lost_rounds(turn: TurnEntry) -> bool:
+    return bool(turn.notes) and any(note.startswith("rounds_lost:") for note in turn.notes)

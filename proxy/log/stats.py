@@ -212,6 +212,8 @@ def _findings(total: Row, savings: Row) -> Iterator[str]:
         )
     if gave_up := total["turns_that_gave_up"]:
         yield f"Turns that ended with the guards' give_up text: {gave_up:,}."
+    if handed_over := total["turns_handed_over"]:
+        yield f"Of those, turns that were handed over by a call to the app: {handed_over:,}."
     if (saving := savings["saving"]) is not None:
         effect = "saved" if saving >= 0 else "added"
         yield f"The proxy's cache markers {effect} {show(Dollars(abs(saving)))}."

@@ -35,9 +35,10 @@ _COUNTERS = {
     "restored_rounds": ("Earlier rounds put back into a history", _BY_MODE),
     "refusals": ("Refusals relayed", _BY_MODE),
     "hidden_tokens": ("Billed for hidden rounds", ("route", "kind")),
-    "guard_checks": ("Calls that a guard judged", ("route", "guard", "outcome")),
+    "guard_checks": ("Calls and replies that a guard judged", ("route", "guard", "outcome")),
     "guard_undecided": ("Checks that could not be worked out", ("route", "guard")),
     "guard_stops": ("Stops, by what came next", ("route", "guard", "next")),
+    "hand_overs": ("Turns that gave up with a call to the app's tool", ("route",)),
     "judge_tokens": ("Billed for guards' judges", ("route", "kind")),
     "errors": ("Turns that ended in an error", ("route", "status")),
     "notes": ("Things skipped or dropped", ("route", "code")),
@@ -75,14 +76,8 @@ class _Counter(Listener):
         if entry.hidden_rounds:
             counts["hidden_rounds", route, mode] += entry.hidden_rounds
             self._add_tokens("hidden_tokens", route, entry.hidden_usage or Usage())
-        for check in entry.guards:
-            counts["guard_checks", route, check.name, check.outcome] += 1
-            if check.undecided:
-                counts["guard_undecided", route, check.name] += 1
-            if check.outcome == "stopped":
-                counts["guard_stops", route, check.name, check.next or "unfinished"] += 1
-        if entry.guards and entry.judges:
-            self._add_tokens("judge_tokens", route, entry.judge_usage)
+        if entry.guards:
+            self._add_checks(route, entry)
         if entry.error:
             counts["errors", route, str(entry.error.status)] += 1
         for note in entry.notes:
@@ -92,6 +87,19 @@ class _Counter(Listener):
         self._counts["faults", fault.kind] += 1
         if fault.lines_lost:
             self._counts["log_lines_lost",] += fault.lines_lost
+
+    def _add_checks(self, route: str, entry: TurnEntry) -> None:
+        counts = self._counts
+        for check in entry.guards:
+            counts["guard_checks", route, check.name, check.outcome] += 1
+            if check.undecided:
+                counts["guard_undecided", route, check.name] += 1
+            if check.outcome == "stopped":
+                counts["guard_stops", route, check.name, check.next or "unfinished"] += 1
+        if entry.judges:
+            self._add_tokens("judge_tokens", route, entry.judge_usage)
+        if entry.handed_over:
+            counts["hand_overs", route] += 1
 
     def _add_tokens(self, name: str, route: str, usage: Usage) -> None:
         for kind, tokens in zip(_TOKEN_KINDS, astuple(usage), strict=True):
@@ -125,6 +133,7 @@ class Metrics(_Counter, Collector):
         for kind in _FAULTS:
             counts.setdefault(("faults", kind), 0)
         for names in {series[1:3] for series in counts if series[0] == "guard_checks"}:
+            counts.setdefault(("hand_overs", names[0]), 0)
             counts.setdefault(("guard_undecided", *names), 0)
             for outcome in ("passed", "stopped", "would_stop"):
                 counts.setdefault(("guard_checks", *names, outcome), 0)

@@ -49,6 +49,7 @@ def turn_span(entry: TurnEntry, with_words: bool) -> Span:
         "think_proxy.hidden_rounds": entry.hidden_rounds,
         "think_proxy.tool_calls": list(entry.tool_calls),
         "think_proxy.tool_errors": list(entry.tool_errors),
+        "think_proxy.handed_over": entry.handed_over or None,
         "think_proxy.notes": list(entry.notes),
         # Lists of one length, since an attribute can't hold an object.
         "think_proxy.stops.guard": [stop.name for stop in entry.stops],

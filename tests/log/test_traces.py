@@ -10,11 +10,14 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from proxy.log.stats import as_text
 from proxy.telemetry import traces, traces_export
+from proxy.telemetry.metrics import Metrics
 from tests.guards.shop import AGREED, TOOLS, refund
+from tests.log.billed import stats_of
 from tests.support.chat import MODEL, post, request
 from tests.support.proxies import KEY, clean_environment, embedded, until
-from tests.support.replies import error, reply, think, thinking
+from tests.support.replies import Raw, error, reply, think, thinking
 
 TRACE, APP_SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 UNDER_APP = {"traceparent": f"00-{TRACE}-{APP_SPAN}-01"}
@@ -85,6 +88,56 @@ async def test_a_judge_has_a_span_and_a_stop_is_on_the_turn(
     stops = [attributes(turn)[f"think_proxy.stops.{key}"] for key in ("guard", "outcome", "next")]
     assert stops == [["agreed"], ["stopped"], ["dropped"]]
     assert (b"private" in collector.bodies) == with_words
+
+
+HOOKED = """
+give_up = "Let me pass you on."
+hand_over = {{ tool = "lookup", input = {{ reason = "stopped" }} }}
+
+[[guard]]
+name = "ledger"
+tools = ["refund_*"]
+hook = "{url}/hook"
+say = "Not now."
+
+[[guard]]
+name = "no-false-refund"
+on = "reply"
+require = "!reply.contains('refunded')"
+say = "No refund was made."
+"""
+
+
+async def test_a_hook_a_reply_check_and_a_hand_over_show_in_spans_metrics_and_stats(
+    collector, start, upstream, tmp_path
+):
+    (tmp_path / "guards.toml").write_text(HOOKED.format(url=upstream.url))
+    proxy = await start(guards=tmp_path / "guards.toml", observer=(metrics := Metrics()))
+    hook_fails = Raw(b"", status=500)
+    upstream.will(reply(refund()), hook_fails)
+    upstream.model = lambda _: reply("I have refunded it.")
+    await post(proxy.url, request("Refund it.", tools=TOOLS))
+    [line] = proxy.log("turn")
+    lies = line["rounds"] - 1
+
+    turn = attributes((await spans_of(collector, 1 + line["rounds"]))[0])
+    assert turn["think_proxy.stops.tool"] == ["refund_order"] + ["(reply)"] * lies
+    assert turn["think_proxy.handed_over"] is True
+
+    exported = metrics.render().decode()
+    for series in (
+        'hand_overs_total{route="default"} 1.0',
+        'guard_undecided_total{guard="ledger",route="default"} 1.0',
+        f'guard_checks_total{{guard="no-false-refund",outcome="stopped",route="default"}} {lies}.0',
+    ):
+        assert f"think_proxy_{series}" in exported
+
+    stats = stats_of(proxy.state_dir)
+    counts = [(row["name"], row["stopped"], row["undecided"]) for row in stats["guards"]]
+    assert counts == [("ledger", 1, 1), ("no-false-refund", lies, 0)] and lies > 1
+    assert stats["total"]["turns_handed_over"] == 1
+    assert stats["total"]["known_thinking_dollars"] == 0 < stats["total"]["known_dollars"]
+    assert "handed over by a call to the app: 1." in " ".join(as_text(stats, 200))
 
 
 async def test_rounds_and_thoughts_stand_under_the_callers_span(collector, start, upstream, stream):
