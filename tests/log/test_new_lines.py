@@ -4,10 +4,12 @@
 """
 
 import json
+import re
 
 import pytest
 
 from proxy.core.turn.entry import TurnEntry, parse
+from proxy.core.wire import notes
 from tests.support.chat import Chat
 from tests.support.proxies import ROOT, cli, until
 from tests.support.replies import call, reply, think
@@ -91,3 +93,23 @@ async def test_purge_takes_content_by_either_name(start, upstream, careful):
         said = cli("purge", "--conversation", name(), "--state-dir", proxy.state_dir).stdout
         assert "3 lines" in said and "Deleted 0" not in said
         assert "ZFA04Y" not in (proxy.state_dir / "thoughts.jsonl").read_text()
+
+
+async def test_tail_shows_a_stopped_reply_and_the_hand_over(start, upstream, tmp_path):
+    (tmp_path / "guards.toml").write_text(
+        'give_up = "One moment."\nhand_over = { tool = "human", input = {} }\n'
+        '[[guard]]\nname = "true"\non = "reply"\nrequire = "reply != \'Done.\'"\nsay = "Not so."'
+    )
+    proxy = await start(guards=tmp_path / "guards.toml", log_content=True)
+    upstream.model = lambda _: reply("Done.")
+    await Chat(proxy.url, tools=[{"name": "human", "input_schema": {"type": "object"}}]).say("Hi")
+    shown = cli("tail", "--state-dir", proxy.state_dir).stdout
+    assert "Stopped reply: Done.\nGuard true: Not so.\nThen: the model said the same again" in shown
+    assert "Then: the proxy gave up\nAgent: One moment.\nCall to human: {}\n" in shown
+    assert "Unsent" not in shown
+
+
+def test_the_manual_lists_the_code_of_every_note():
+    page = (ROOT / "docs/log.md").read_text().partition("## Notes")[2]
+    texts = [text for name, text in vars(notes).items() if name.isupper()]
+    assert set(re.findall("`([a-z_]+)`", page)) == {text.partition(":")[0] for text in texts}
