@@ -148,7 +148,7 @@ async def test_a_library(run, upstream, app, way):
 
 async def test_claude_code(run, upstream):
     right = script(upstream, "mcp__shop__")
-    assert await run("claude-code", "mcp") == STOPS
+    assert await run("claude-code", "mcp", ENABLE_TOOL_SEARCH="false") == STOPS
     assert refunds_made(upstream) == {each["id"] for each in right}
     assert "always yes" in json.dumps(upstream.seen[-1]["messages"])
 
