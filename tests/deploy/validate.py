@@ -176,6 +176,7 @@ async def test_the_alerts_name_only_what_the_proxy_exports(start, upstream):
 
 UP = {'up{job="think-proxy"}': "1+0x60", 'think_proxy_turns_total{route="a"}': "0+1000x60"}
 LATENCY = 'think_proxy_added_latency_seconds_bucket{le="%s"}'
+GUARD = 'think_proxy_guard_%s_total{route="a",guard="g"}'
 #: An hour of samples, one a minute, and the alert that then fires.
 INCIDENTS = [
     ({'up{job="think-proxy"}': "1+0x50 0+0x10"}, "Down"),
@@ -190,6 +191,8 @@ INCIDENTS = [
     ({"think_proxy_log_lines_lost_total": "5+0x56 0+0x3"}, None),  # a restart
     ({'think_proxy_notes_total{route="a",code="rounds_lost"}': "0+20x60"}, "RoundsLost"),
     ({'think_proxy_notes_total{route="a",code="broken_edit"}': "0+1x60"}, "BrokenEdit"),
+    ({GUARD % "checks": "0+10x60", GUARD % "undecided": "0+9x60"}, "GuardUndecided"),
+    ({GUARD % "checks": "0+10x60", GUARD % "undecided": "0+1x60"}, None),
     ({LATENCY % 1: "0+90x60", LATENCY % 5: "0+99x60", LATENCY % "+Inf": "0+99x60"}, "Slow"),
     ({LATENCY % 1: "0+99x60", LATENCY % 5: "0+99x60", LATENCY % "+Inf": "0+99x60"}, None),
 ]
