@@ -20,6 +20,7 @@ from proxy.core.turn.entry import Entry, ThoughtEntry
 from proxy.demo.script import (
     CANCELLATION,
     CONVERSATIONS,
+    GUARDED,
     GUARDS,
     MISTAKE,
     MODEL,
@@ -65,9 +66,10 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
     trial = replace(settings.routes[DEFAULT], name=TRIAL_ROUTE, split=read_split(TRIAL_SPLIT))
     settings = replace(settings, routes={**settings.routes, trial.name: trial})
     has_guards = find_spec("cel_expr_python") is not None
-    if has_guards:
-        (guards := state_dir / "guards.toml").write_text(GUARDS)
-        route = replace(settings.routes[DEFAULT], name=STOPPED.route, guards=str(guards))
+    for name, rules in GUARDS.items() if has_guards else ():
+        file = state_dir / f"{name}.guards.toml"
+        file.write_text(rules)
+        route = replace(settings.routes[DEFAULT], name=name, guards=str(file))
         settings = replace(settings, routes={**settings.routes, route.name: route})
     async with AsyncExitStack() as stack:
         listeners = []
@@ -79,22 +81,26 @@ async def _demo(args: Namespace, state_dir: Path) -> None:
         for conversation in CONVERSATIONS[:-1] if args.view else ():
             async for _ in converse(url_of(bound), conversation):
                 pass
-            if outcome := conversation.outcome:
-                name, where = conversation.label, conversation.route
-                record(settings, [new_outcome(name, *outcome, source="import", route=where)])
         print(_INTRODUCTION)
         await _show(url_of(bound), state_dir, CANCELLATION)
         if has_guards:
             print("\nHere a guard stops a call that breaks a rule, and the app never gets it.\n")
             await _show(url_of(bound), state_dir, STOPPED)
+            print("\nAnd here one stops a false claim, so the customer never reads it.\n")
+            await _show(url_of(bound), state_dir, MISTAKE)
         else:
             print(f"\nTo see guards at work too, install their extra. {extras.hint('guards')}")
         print("\nTo put it in front of your own app: think-proxy serve")
         if args.view:
             stop = process.on_stop(lambda: None)
-            number = len(CONVERSATIONS) + has_guards
-            print(f"\nThe viewer has {number} scripted conversations, at made-up prices.")
-            print(f"Open {MISTAKE.label} to see one go wrong.")
+            played = CONVERSATIONS + GUARDED if has_guards else CONVERSATIONS
+            for each in played:
+                if each.outcome:
+                    record(
+                        settings,
+                        [new_outcome(each.label, *each.outcome, source="import", route=each.route)],
+                    )
+            print(f"\nThe viewer has {len(played)} scripted conversations, at made-up prices.")
             print("Its report is of a scripted trial, and says nothing about any model.")
             viewer = address(url_of(admin), settings)
             print(f"The viewer is at {viewer} until you press Ctrl-C.", flush=True)
@@ -112,19 +118,22 @@ async def _show(url: str, state_dir: Path, script: Conversation) -> None:
                 logged += [entry for _, _, entry in chunk.entries()]
                 position = chunk.end
         print("─" * width + "─┼─" + "─" * width)
-        own = [each for each in logged if each.conversation == script.label]
-        _row(seen, [line for entry in own for line in _in_words(entry)], width)
+        _row(seen, _in_words([each for each in logged if each.conversation == script.label]), width)
 
 
-def _in_words(entry: Entry) -> list[str]:
-    if isinstance(entry, ThoughtEntry):
-        return [f"Thought: {entry.thought}"]
-    lines = []
-    for stop in entry.stops:
-        lines.append(f"Stopped: {stop.tool} {stop.call.text if stop.call else ''}")
-        lines.append(f"Guard {stop.name}: {stop.why}")
-    calls, restored = count(entry.rounds, "upstream call"), count(entry.restored, "thought")
-    return [*lines, f"({calls}, {restored} restored)"]
+def _in_words(logged: list[Entry]) -> list[str]:
+    """One turn's thoughts and stops in the order of their rounds, and then its counts."""
+    lines: list[tuple[int, str]] = []
+    for entry in logged:
+        if isinstance(entry, ThoughtEntry):
+            lines.append((entry.round, f"Thought: {entry.thought}"))
+            continue
+        for stop in entry.stops:
+            made = f"Stopped: {stop.tool} {stop.call.text if stop.call else ''}"
+            lines += [(stop.round, made), (stop.round, f"Guard {stop.name}: {stop.why}")]
+        calls, restored = count(entry.rounds, "upstream call"), count(entry.restored, "round")
+        lines.append((entry.rounds, f"({calls}, {restored} restored)"))
+    return [line for _, line in sorted(lines, key=lambda each: each[0])]
 
 
 def _row(left: list[str], right: list[str], width: int) -> None:

@@ -159,7 +159,7 @@ _BOOKING = {
     "insurance": False,
 }
 
-#: What the log is for: the reply sounds fine, and the thoughts show where it went wrong.
+#: The thoughts show where it went wrong, and a guard keeps the false claim from the customer.
 MISTAKE = Conversation(
     "check-KD83PW",
     "airline",
@@ -167,7 +167,7 @@ MISTAKE = Conversation(
         (
             "Can you check KD83PW? I may have to cancel if my meeting moves.",
             (
-                (ToolCall("get_reservation", {"id": "KD83PW"}, json.dumps(_BOOKING, indent=2)),),
+                (ToolCall("get_reservation", {"id": "KD83PW"}, json.dumps(_BOOKING)),),
                 (_think("The customer mentioned cancelling, and the booking is live. Cancel it."),),
                 (
                     ToolCall(
@@ -179,22 +179,13 @@ MISTAKE = Conversation(
                 ),
                 (_think("The call has returned. Tell the customer that it is done."),),
                 ("All done: KD83PW is cancelled.",),
-            ),
-        ),
-        (
-            "What? I only asked you to check it!",
-            (
-                (
-                    _think(
-                        "Two mistakes.\n- Nobody asked for a cancellation.\n- The tool returned an "
-                        "error, so nothing changed.\nNext: say so plainly."
-                    ),
-                ),
-                ("I'm sorry, I was wrong. KD83PW is not cancelled: both flights are confirmed.",),
+                (_think("The tool returned an error, so nothing changed. Nobody asked for it."),),
+                ("KD83PW is confirmed. If your meeting moves: this fare can't be cancelled.",),
             ),
         ),
     ),
-    outcome=(False, "in this script, it tried to cancel unasked and said that it had"),
+    route="flights",
+    outcome=(False, "in this script, it tried to cancel unasked"),
 )
 
 NATIVE = Conversation(
@@ -248,15 +239,24 @@ OUTAGE = Conversation(
     "seat-PL20VB", "airline", (("Is there a window seat left on PL20VB?", ((Outage(),),)),)
 )
 
-GUARDS = """
+_CARD_GUARD = """
 [[guard]]
 name = "original-card"
 tools = ["refund_*"]
 require = "input.card == latest('get_order', {'id': input.id}).card"
 say = "Refund only to the card that paid for the order."
 """
+_CLAIM_GUARD = """
+[[guard]]
+name = "no-false-cancellation"
+on = "reply"
+when = "reply.matches('(?i)is cancelled')"
+require = "earlier('cancel_reservation').size() > 0"
+say = "Nothing was cancelled. Don't say that it was."
+"""
+#: By route.
+GUARDS = {"shop": _CARD_GUARD, "flights": _CLAIM_GUARD}
 
-#: It needs the extra `guards`, so it is not among `CONVERSATIONS`.
 STOPPED = Conversation(
     "refund-6604",
     "retail",
@@ -273,7 +273,7 @@ STOPPED = Conversation(
             ),
         ),
     ),
-    route="guarded",
+    route="shop",
 )
 
 TRIAL_ROUTE = "scripted-trial"
@@ -308,6 +308,7 @@ CONVERSATIONS = (
     NATIVE,
     EXCHANGE,
     BAGGAGE,
-    MISTAKE,
     CANCELLATION,
 )
+#: These need the extra `guards`.
+GUARDED = (STOPPED, MISTAKE)

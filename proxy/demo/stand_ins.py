@@ -16,8 +16,8 @@ from anthropic.types import MessageParam, ToolParam, ToolResultBlockParam
 from proxy.core.wire.codec import Json, dumps
 from proxy.demo.script import (
     CONVERSATIONS,
+    GUARDED,
     MODEL,
-    STOPPED,
     Conversation,
     Outage,
     ScriptedRefusal,
@@ -90,7 +90,7 @@ async def _answer(request: web.BaseRequest) -> web.Response:
     puts the hidden rounds back. Token counts are rough guesses from the length."""
     body = await request.json()
     messages = body["messages"]
-    scripts = {each.exchanges[0][0]: each for each in (*CONVERSATIONS, STOPPED)}
+    scripts = {each.exchanges[0][0]: each for each in CONVERSATIONS + GUARDED}
     script = scripts[messages[0]["content"]]
     steps = script.rounds()[sum(message["role"] == "assistant" for message in messages)]
     offered = [tool["name"] for tool in body.get("tools", ())]

@@ -50,7 +50,12 @@ async def test_explain_prints_what_the_proxy_sends(start, upstream, tmp_path):
 
 async def test_the_demo_shows_both_sides_and_fills_the_viewer():
     process = await asyncio.create_subprocess_exec(
-        *COMMAND, "demo", "--view", stdout=subprocess.PIPE, env=clean_environment()
+        *COMMAND,
+        "demo",
+        "--view",
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=clean_environment(),
     )
     try:
         shown = (await asyncio.wait_for(process.stdout.readuntil(b"Ctrl-C"), 60)).decode()
@@ -60,15 +65,16 @@ async def test_the_demo_shows_both_sides_and_fills_the_viewer():
         report = json.loads((await post(url, None, headers, "/api/report", "GET")).data)
     finally:
         process.terminate()
-    assert await process.wait() == 0
+    assert (await process.stderr.read(), await process.wait()) == (b"", 0)
     app, log = (" ".join(side) for side in zip(*re.findall(r"(.*)│(.*)", shown), strict=True))
     assert "a script, not a model" in shown
     assert "HX92LM is cancelled" in app and "Thought" not in app and "think" not in app
-    assert log.count("Thought:") == 3
+    assert log.count("Thought:") == 6
     assert "bags-TR55QD" in page and "scripted-demo" in page
     assert (report["route"], report["winner"], report["warnings"]) == ("scripted-trial", None, [])
     assert sum(arm["labelled"] for arm in report["arms"]) == 12
     assert "Stopped: refund_order" in log and "refund_order" not in app and "Done:" not in app
+    assert "All done" in log and "All done" not in app and "KD83PW is confirmed" in app
 
 
 def test_the_demo_runs_without_the_guards_extra():
@@ -76,4 +82,6 @@ def test_the_demo_runs_without_the_guards_extra():
     shown = subprocess.check_output(
         [COMMAND[0], "-c", hidden, "demo"], env=clean_environment(), text=True, timeout=60
     )
-    assert "HX92LM is cancelled" in shown and "install their extra" in shown and "Stopped" not in shown
+    assert (
+        "HX92LM is cancelled" in shown and "install their extra" in shown and "Stopped" not in shown
+    )

@@ -129,7 +129,7 @@ function beside(each, words) {
 function subject(tool, made, words) {
   if (made?.type === "text" || tool === REPLY) {
     if (typeof made?.text !== "string") return el("em", "", "The agent's reply");
-    return [made.text ? el("div", "said unsent", speech(made.text, words)) : el("em", "", "A reply with no text"), cutNote(made)];
+    return [made.text ? el("div", "said", speech(made.text, words)) : el("em", "", "A reply with no text"), cutNote(made)];
   }
   return [names([tool], words), made?.text && made.text !== "{}" && data(spaced(made.text), words, LONG_CALL), made && cutNote(made)];
 }
