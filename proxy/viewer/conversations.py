@@ -32,6 +32,7 @@ BADGES = (
     "would_stop",
     "held",
     "gave_up",
+    "handed_over",
 )
 
 #: A slice ends with the chunk in which it passes one of these.

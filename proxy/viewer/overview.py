@@ -47,6 +47,7 @@ PAGE_NAMES = {
     "turns_with_stop": "stopped",
     "turns_with_would_stop": "would_stop",
     "turns_that_gave_up": "gave_up",
+    "turns_handed_over": "handed_over",
     "known_judge_dollars": "judge_dollars",
     "turns_of_unknown_judge_cost": "judge_dollars_unknown",
 }

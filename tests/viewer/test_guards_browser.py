@@ -49,7 +49,7 @@ async def test_a_stubborn_turn_reads_in_order_and_ends_in_the_proxys_call(
             tools = [LOOKUP | {"name": name} for name in ("refund", "transfer")]
             await Chat(proxy.url, tools=tools).say("Refund me")
 
-    await page.goto("#guard=no-false-refund&trouble=stopped")
+    await page.goto("#guard=no-false-refund&trouble=handed_over")
     labels = page.locator(
         ".step:is(.stop, .withheld, .bad, .good, .agent) .label, .label:text('Handed')"
     )
@@ -59,5 +59,6 @@ async def test_a_stubborn_turn_reads_in_order_and_ends_in_the_proxys_call(
     await expect(said).to_contain_text("I have refunded $900." if log_content else "agent's reply")
     await expect(said).to_contain_text("never got this reply")
     await expect(page.locator(".step", has_text="Handed over")).to_contain_text("transfer")
+    await expect(page.locator("#conversations .badges")).to_contain_text("1 hand-over")
     if log_content:
         await expect(hooked).to_contain_text("Over $500 today.")

@@ -26,6 +26,7 @@ export const KINDS = [
   { key: "guard_changed", choice: "Stopped or held, then changed", noun: "guarded turn", check: (c) => c.next === "changed" },
   { key: "guard_dropped", choice: "Stopped or held, then dropped", noun: "guarded turn", check: (c) => c.next === "dropped" },
   { key: "gave_up", choice: "Stopped, then gave up", noun: "guarded turn", colour: "bad", badge: "gave up in", check: (c) => c.next === "gave_up" },
+  { key: "handed_over", choice: "Handed over", noun: "hand-over", colour: "warn" },
   { key: "guard_passed", choice: "Passed a guard", noun: "guarded turn", check: (c) => c.outcome === "passed" },
   { key: "with_thought", choice: "With a thought", noun: "thinking turn" },
   { key: "dollars_unknown", choice: "Cost unknown", noun: "unpriced turn" },

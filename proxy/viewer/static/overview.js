@@ -143,6 +143,7 @@ function cards(total, { good, bad }) {
     total.would_stop > 0 && leading("would_stop", `${number(total.would_stop)} would stop`),
     total.held > 0 && leading("held", `${number(total.held)} held`),
     total.gave_up > 0 && leading("gave_up", `${number(total.gave_up)} gave up`),
+    total.handed_over > 0 && leading("handed_over", `${number(total.handed_over)} handed over`),
     total.judge_calls > 0 && `judges cost ${format.judgeCost(total)}`,
   ].filter(Boolean);
   return [
