@@ -80,8 +80,6 @@ class GuardReviewer:
 
         Expressions come first, since they are free. Hooks come last, since a person may be asked.
         """
-        if isinstance(review, list):
-            review = Review(review)
         self.so_far = []
         tasks = [
             _Task(guard, at)
