@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from time import monotonic
+from time import monotonic, thread_time
 from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.core.history.digests import whole_call
@@ -41,6 +41,9 @@ class _Task(NamedTuple):
 
 _NO_INPUT = _Finding(False, "the call's input is not a whole JSON object", undecided=True)
 _NO_HISTORY = _Finding(False, "the conversation has a shape that can't be read", undecided=True)
+_NO_TIME = _Finding(False, "there was too much to check in one reply", undecided=True)
+#: An expression has a limit on its steps, but a reply may have any number of calls.
+_MOST_CPU_SECONDS = 5
 _UNREADABLE = (WrongShape, ValueError, RecursionError)
 
 
@@ -113,12 +116,15 @@ class GuardReviewer:
         """The verdicts that need nobody's answer, and the tasks that are left."""
         verdicts, waiting = [], []
         scope_of = lru_cache(maxsize=1)(partial(self.scope, review))  # a call's guards share it
+        deadline = thread_time() + _MOST_CPU_SECONDS
         for task in tasks:
             guard, at = task
             if guard.name == UNKNOWN_TOOL:
                 finding = _Finding(False)
             elif at is not None and review.calls[at]["input"] is None:
                 finding = _NO_INPUT
+            elif thread_time() > deadline:
+                finding = _NO_TIME
             elif guard.when and _is_plainly_false(scope_of(at), guard.when):
                 continue
             elif guard.require:

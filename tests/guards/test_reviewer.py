@@ -1,4 +1,6 @@
-"""The reviewer's side of `on = "reply"`: what an expression and a judge see of the text."""
+"""The reviewer alone: what its guards see of a reply's text, and how long they may take."""
+
+import threading
 
 import pytest
 
@@ -6,7 +8,7 @@ from proxy.core.turn.review import Review
 from proxy.guards import file
 from proxy.guards.facts import Conversation
 from proxy.guards.reviewer import GuardReviewer
-from tests.guards.shop import AGREED, looked_up, refund
+from tests.guards.shop import AGREED, CARD, looked_up, refund
 
 NO_FALSE_CLAIM = """
 [[guard]]
@@ -56,3 +58,18 @@ async def test_a_judge_reads_each_text_once_and_also_in_a_held_round():
         )
     assert len(asked) == 2 and "Go home." in asked[1].partition("<action>")[2]
     assert '"has run":false' in asked[1]
+
+
+async def test_expressions_run_beside_the_event_loop_and_for_a_limited_time(monkeypatch):
+    threads = []
+
+    def clock():
+        threads.append(threading.current_thread())
+        return len(threads) * 3
+
+    monkeypatch.setattr("proxy.guards.reviewer.thread_time", clock)
+    reviewer = GuardReviewer(file.parse(CARD), Conversation(looked_up()), None)
+    verdicts = await reviewer.review(Review([refund(), refund()]))
+    found = [(each.check.outcome, each.check.undecided) for each in verdicts]
+    assert found == [("passed", False), ("stopped", True)]
+    assert threading.current_thread() not in threads
