@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from proxy.core.policy.guards import Guard, Guards, HandOver
+from proxy.core.policy.guards import TOOL_SEARCH, Guard, Guards, HandOver
 from proxy.core.policy.tools import Tools, listed_arguments
 from proxy.core.wire import notes
 from proxy.core.wire.codec import Json
@@ -77,6 +77,8 @@ def _advice(glob: str, tools: Tools) -> str:
     for name in tools.arguments:
         if fnmatchcase(name.lower(), f"*__{glob.lower()}"):  # as in mcp__shop__refund
             return f". Did you mean {name}?"
+    if TOOL_SEARCH in tools.arguments:
+        return ". Claude Code declares all its tools only with ENABLE_TOOL_SEARCH=false"
     if "mcp" in tools.toolsets:
         return ". The tools of a server in mcp_servers can't be guarded"
     if tools.toolsets:

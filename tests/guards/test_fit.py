@@ -102,6 +102,16 @@ async def test_a_name_that_was_never_declared_is_stopped(guarded, upstream, stre
     assert (first["name"], first["tool"], first["outcome"]) == ("unknown-tool", name, "stopped")
 
 
+async def test_a_tool_that_claude_code_has_not_loaded_is_judged_by_its_name(guarded, upstream):
+    proxy, chat = await guarded()
+    chat.fields["tools"] = [TOOLS[1], TOOLS[1] | {"name": "ToolSearch"}]
+    mended = refund() | {"name": "functions.refund_order"}
+    upstream.will(reply(mended), reply(refund("amex")), reply(made := refund()))
+    assert (await chat.send())["content"] == [made]
+    checks = [(each["name"], each["outcome"]) for each in proxy.log("turn")[0]["guards"]]
+    assert checks[:2] == [("unknown-tool", "stopped"), ("original-card", "stopped")]
+
+
 async def test_watching_guards_only_log_such_a_name(guarded, upstream):
     proxy, chat = await guarded(AGREED + 'mode = "watch"')
     upstream.will(reply(made := call("functions.refund_order")))

@@ -11,6 +11,9 @@ from proxy.core.wire.codec import Json
 GIVE_UP = "I'm sorry, I can't do that."
 #: The name under which a call to a tool that the request does not have is stopped.
 UNKNOWN_TOOL = "unknown-tool"
+#: A request with this tool of Claude Code's lacks those that the model has not loaded with it.
+TOOL_SEARCH = "ToolSearch"
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class Guards:
         Frameworks mend a name such as `functions.refund`, and run whichever tool they take it for.
         Nobody can tell which guards that one has, so an undeclared name never passes.
         """
-        if self.declared is None or str(toolset or tool) in self.declared or not self.on_calls:
+        if not self.on_calls or self._is_known(str(toolset or tool)):
             return [guard for guard in self.on_calls if guard.covers(tool, toolset)]
         enforced = any(guard.enforced for guard in self.on_calls)
         say = "There is no tool of this name. Use the exact name of one of your tools."
@@ -105,3 +108,9 @@ class Guards:
 
     def may_stop(self, tool: object, toolset: object = None) -> bool:
         return any(guard.enforced for guard in self.covering(tool, toolset))
+
+    def _is_known(self, name: str) -> bool:
+        if self.declared is None or name in self.declared:
+            return True
+        # Claude Code runs a tool that was never loaded, by the name that the call has.
+        return TOOL_SEARCH in self.declared and bool(_TOOL_NAME.fullmatch(name))
