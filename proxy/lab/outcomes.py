@@ -17,7 +17,8 @@ from proxy.lab.rows import CONVERSATION, SUCCESS, as_success, plain_name, read_r
 from proxy.log.lookup import IndexedLog
 from proxy.log.tables import conversation_key
 
-#: Columns in which a number may be on any scale, so that 1 is the best or the worst.
+#: Columns in which 1 means yes. In any other, it may be the worst of five stars.
+_YES_OR_NO = (*SUCCESS, "outcome", "resolved")
 _RATINGS = (
     "satisfaction",
     "satisfactionscore",
@@ -26,12 +27,12 @@ _RATINGS = (
     "score",
     "rating",
 )
-_SUCCESS = (*SUCCESS, "outcome", "resolved", *_RATINGS)
+_SUCCESS = (*_YES_OR_NO, *_RATINGS)
 _REASON = ("reason", "comment", "ticketsatisfactionreason", "ticketsatisfactioncomment")
 _FLAGS = "For a rating, name its column and its good values, as in --column stars --good 4,5."
 _NEEDS = f"Each outcome needs conversation and success. {_FLAGS}"
 #: A ticket that nobody has rated, as a `plain_name`. The last three are Zendesk's words.
-_UNRATED = ("", "na", "null", "unrated", "notrated", "offered", "unoffered", "notoffered")
+_UNRATED = ("na", "null", "unrated", "notrated", "offered", "unoffered", "notoffered")
 #: Zendesk's other spellings of good and bad.
 _WITH_COMMENT = re.compile(r"(?i)[ _]?with(out)?[ _]?comment$")
 
@@ -91,7 +92,7 @@ def _row(where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Coll
         where,
         _text(fields, name_key, where),
         rating,
-        _success(rating, good, f"{where}: {key}", is_rating=key in _RATINGS),
+        _success(rating, good, f"{where}: {key}", is_rating=key not in _YES_OR_NO),
         ": ".join(filter(None, reasons)),
         aliases.owner_given(owner) if owner else None,
         is_user=name_key == "userid",
@@ -99,9 +100,9 @@ def _row(where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Coll
 
 
 def _success(word: str, good: Collection[str], where: str, is_rating: bool) -> bool | None:
-    if _as_meant(word).casefold() in [_as_meant(each).casefold() for each in good]:
+    if _as_rating(word) in map(_as_rating, good):
         return True
-    if plain_name(word) in _UNRATED and word.isascii():  # Stars and thumbs have no letters.
+    if word in ("", "-") or plain_name(word) in _UNRATED:
         return None
     if good:
         return False
@@ -113,6 +114,11 @@ def _success(word: str, good: Collection[str], where: str, is_rating: bool) -> b
             f"{where} is {word!r:.60}, and not true, false, 1, 0, good, bad or empty. {_FLAGS}"
         )
     return success
+
+
+def _as_rating(text: str) -> str:
+    """So that 5.0 is 5, in any script and letter case."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", normalize("NFKC", text)).casefold()
 
 
 def _as_meant(text: str) -> str:

@@ -49,7 +49,12 @@ def test_zendesks_forms(imported, export):
 
 @pytest.mark.parametrize(
     ("cells", "good"),
-    [(["5.0", "1", "n/a"], "4,5"), (["LOVE IT", "meh", "-"], "love it"), (["★★", "★", ""], "★★")],
+    [
+        (["5.000", "1", "n/a"], "4,5"),
+        (["LOVE IT", "meh", "-"], "love it"),
+        ([":)", ":(", ""], ":)"),
+        (["★★", "★", ""], "★★"),
+    ],
 )
 def test_flags_name_any_other_column_and_its_good_values(imported, cells, good):
     text = "ticket,success,My Stars\n" + "".join(f"{n},no,{c}\n" for n, c in enumerate(cells, 1))
@@ -64,6 +69,11 @@ def test_a_spreadsheets_spelling_of_a_number_finds_its_ticket(tmp_path, command,
     command("outcomes", file)
     last = (tmp_path / "thoughts.jsonl").read_text().splitlines()[-1]
     assert json.loads(last)["conversation"] == "1000"
+
+
+def test_one_star_is_never_taken_for_yes(tmp_path, command):
+    (file := tmp_path / "desk").write_text("ticket,stars\ntrip,1\n")
+    assert "the scale is unknown" in command("outcomes", file, "--column", "stars", status=2)
 
 
 def test_it_says_which_values_it_took_as_bad(tmp_path, command):
