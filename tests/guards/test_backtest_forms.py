@@ -92,6 +92,7 @@ def session(*records):
         [{"lc": 1, "type": "constructor", "kwargs": each} for each in LANGCHAIN],
         lines(LANGCHAIN),
         LANGFUSE,
+        {"messages": ANTHROPIC, "output": {"score": 1}},
         {"input": {"messages": LANGCHAIN[:1]}, "output": {"messages": LANGCHAIN}},
         {"data": [{"input": LANGFUSE[:at], "output": LANGFUSE[at]} for at in (1, 3)]},
         VERCEL,
@@ -112,6 +113,14 @@ def test_each_form_is_one_conversation_with_the_same_stop(backtest, saved):
     [stop] = conversation["stops"]
     assert (stop["why"], stop["input"], stop["call"]) == (SAY, MADE, "b")
     assert figures(found) == [(1, 1, 0), (1, 0, 0)]
+
+
+def test_requests_may_each_have_a_file_in_any_order(backtest, tmp_path):
+    (folder := tmp_path / "requests").mkdir()
+    for name, record in (("a", SECOND), ("b", FIRST)):
+        (folder / f"{name}.json").write_text(json.dumps(record))
+    _, found = backtest(folder, "--json", rules=guard("false", tools="*"))
+    assert [len(each["stops"]) for each in found["conversations"]] == [2]
 
 
 def test_requests_of_two_customers_who_open_alike_are_two_conversations(backtest):

@@ -70,6 +70,8 @@ class Recording:
     id: str
     #: Where a reader finds it.
     source: str
+    #: The name by which a hook knows it.
+    session_id: str
     #: None if it has no label.
     success: bool | None = None
     #: The stops that must happen. None if it does not say.

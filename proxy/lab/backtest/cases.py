@@ -31,7 +31,8 @@ def recording_of(fields: Json, where: str) -> Recording:
         if fields["v"] != case.VERSION:
             raise UserError(f"{where} is a case of version {fields['v']!r:.20}. Upgrade the proxy.")
         fields = _with_holes(fields)
-    recording = Recording(_id(fields) or where, where, _success(fields, where))
+    name = _id(fields) or where
+    recording = Recording(name, where, str(fields.get("sessionid", name)), _success(fields, where))
     messages = _messages(fields, where)
     recording.replies = [message for message, is_judged in messages if is_judged]
     if fields.get("expect") is not None:

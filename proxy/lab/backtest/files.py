@@ -15,7 +15,7 @@ from proxy.lab.backtest.cases import SHAPE, recording_of
 from proxy.lab.backtest.messages import fields_of, is_message
 from proxy.lab.rows import json_values, text_of
 from proxy.log.case import case_of
-from proxy.log.files import log_files
+from proxy.log.files import LIVE
 from proxy.log.replay import Replay, lines_of
 from proxy.text import count, some_of
 
@@ -43,11 +43,17 @@ class Records:
         if self._skipped:
             self.notes.append(f"Left out, as not .json or .jsonl: {some_of(self._skipped)}.")
         files = len(self._saved) + len(self._logs)
+        exchanges = []  # a conversation's requests may each have a file
         for done, file in enumerate(self._saved):
-            recordings = self._piped.get(file) or _in_file(file)
-            for number, recording in enumerate(recordings):
-                show((done + number / len(recordings)) / files)
-                yield recording
+            records = self._piped.get(file) or _in_file(file)
+            for number, (fields, where) in enumerate(records):
+                show((done + number / len(records)) / files)
+                if requests.is_request(fields):
+                    exchanges.append((fields, where))
+                else:
+                    yield recording_of(fields, where)
+        for fields, where in requests.joined(exchanges):
+            yield recording_of(fields, where)
         if self._logs:
             yield from self._in_log(lambda share: show(1 - (1 - share) * len(self._logs) / files))
 
@@ -96,13 +102,13 @@ def _unedited(case: Json, owner: str | None) -> Json:
             held = f", held round {message['round']}" if message.get("held") else ""
             message["where"] = message["turn"] + held
     name = f"{case['id']} of {owner}" if owner else case["id"]
-    return fields_of(case) | {"id": name, "expect": None}
+    return fields_of(case) | {"id": name, "sessionid": case["id"], "expect": None}
 
 
 def _is_log(file: Path) -> bool:
     if not file.is_file():
         return False
-    if file in log_files(file.parent):
+    if file.name == LIVE:
         return True
     with file.open("rb") as opened:
         starts = [line for _, line in islice(lines_of(opened), 20)]
@@ -112,10 +118,11 @@ def _is_log(file: Path) -> bool:
     return any(parse(line) or parse_outcome(line) for line in starts)
 
 
-def _in_file(file: Path) -> list[Recording]:
+def _in_file(file: Path) -> list[tuple[Json, str]]:
+    """The fields of each record, with its place."""
     values = list(json_values(text_of(file, "file of conversations"), str(file)))
     if claude_code.is_session([value for _, value in values]):
-        return [_session(values, file)]
+        return [(_session(values, file), str(file))]
     if values and all(is_message(value) for _, value in values):  # one message on each line
         values = [(1, [value for _, value in values])]
     records = []
@@ -123,21 +130,20 @@ def _in_file(file: Path) -> list[Recording]:
         records += _records(value, f"{file}, line {line}" if len(values) > 1 else str(file))
     if not records:
         raise UserError(f"{file} holds no conversations. {SHAPE}")
-    return [recording_of(fields, where) for fields, where in requests.joined(records)]
+    return records
 
 
-def _session(values: list[tuple[int, Json]], file: Path) -> Recording:
+def _session(values: list[tuple[int, Json]], file: Path) -> Json:
     session = claude_code.Session()
     for line, record in values:
         try:
             session.add(record, f"line {line}")
         except WrongShape as error:
             raise UserError(f"{file}, line {line}: {error}.") from None
-    return recording_of({"id": file.stem, "messages": session.messages}, str(file))
+    return {"id": file.stem, "messages": session.messages}
 
 
 def _records(value: Any, where: str) -> list[tuple[Json, str]]:
-    """The fields of each record in a JSON value, with its place."""
     fields = fields_of(value)
     if requests.messages_in(fields) is None:
         value = next((fields[key] for key in _LISTS if type(fields.get(key)) is list), value)
@@ -155,6 +161,7 @@ def _records(value: Any, where: str) -> list[tuple[Json, str]]:
 
 def _record(value: Any, where: str) -> Json:
     fields = {"messages": value} if type(value) is list else fields_of(value)
-    if requests.messages_in(fields) is None:
+    messages = requests.messages_in(fields)
+    if messages is None:
         raise UserError(f"{where}: there is no list of messages in {value!r:.80}. {SHAPE}")
-    return fields
+    return fields_of(fields.get("request")) | fields | {"messages": messages}

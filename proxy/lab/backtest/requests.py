@@ -15,6 +15,7 @@ from proxy.lab.backtest.messages import converted, fields_of, is_message, unwrap
 _REQUESTS = ("request", "input")
 _RESPONSES = ("response", "output")
 _NAMES = ("conversationid", "conversation", "sessionid", "threadid")
+_SETTINGS = ("model", "tools", "metadata", "time")
 
 
 def messages_in(record: Json) -> list[Any] | None:
@@ -26,48 +27,51 @@ def messages_in(record: Json) -> list[Any] | None:
     return _response(record) or None
 
 
+def is_request(record: Json) -> bool:
+    """If not, it is a whole conversation, which may have an `output` of some other kind."""
+    asked, answer = messages_in(record) or [], _response(record)
+    if not any(key in record for key in _RESPONSES) or asked == answer:
+        return False
+    has_ended = bool(asked) and unwrapped(asked[-1]).get("role") == "assistant"
+    return "response" in record or answer is not None or not has_ended
+
+
 def joined(records: list[tuple[Json, str]]) -> list[tuple[Json, str]]:
-    """Each conversation's fields, with its place. A record with no response is one already."""
+    """Each conversation's fields and place, given those of its requests in any order."""
     conversations: list[tuple[Json, str]] = []
     #: The conversations that a later request may go on with, by their name and their digest.
     waiting: dict[tuple[str, bytes], list[Json]] = defaultdict(list)
-    for record, where in records:
-        request = fields_of(record.get("request")) | record
-        asked = messages_in(record) or []
-        if not any(key in record for key in _RESPONSES) or asked == _response(record):
-            conversations.append((request | {"messages": asked}, where))
-            continue
+    for record, where in sorted(records, key=lambda each: len(each[0]["messages"])):
         name = next((str(record[key]) for key in _NAMES if record.get(key)), "")
         try:
-            asked, answer = _exchange(asked, record)
+            asked, answer = _exchange(record)
             replies = [at for at, each in enumerate(asked, 1) if converted(each)[0] == "assistant"]
-            earlier = waiting[name, _digest(asked[: max(replies, default=0)])] if replies else []
-            ends_in = _digest(asked + answer)
+            follows = _digest(asked[: max(replies, default=0)])
+            # After a failure, the app sends the same request again.
+            ends_in = _digest(asked + answer) if answer else follows
         except WrongShape as error:
             raise UserError(f"{where}: in a record of a request and response, {error}.") from None
-        if earlier:
-            conversation = earlier.pop(0)
+        if asked and waiting[name, follows]:
+            conversation = waiting[name, follows].pop(0)
             asked = [each | {"judge": False} for each in asked]
             asked[0]["after"] = 0
         else:
-            conversation = request | {"messages": []}
+            conversation = record | {"messages": []} | ({"id": name} if name else {})
             conversations.append((conversation, where))
-        conversation["messages"] += asked + [each | {"where": where} for each in answer]
-        # A label may come with any request. An id is the request's own.
+        # Each request has settings of its own, and a label may come with any.
+        setting = {key: record[key] for key in _SETTINGS if key in record}
+        conversation["messages"] += asked + [setting | each | {"where": where} for each in answer]
         conversation |= {key: record[key] for key in ("success", "expect") if key in record}
-        conversation["id"] = name or None
-        waiting[name, ends_in if answer else _digest(asked[: max(replies, default=0)])].append(
-            conversation
-        )
+        waiting[name, ends_in].append(conversation)
     return conversations
 
 
-def _exchange(asked: list[Any], record: Json) -> tuple[list[Json], list[Json]]:
+def _exchange(record: Json) -> tuple[list[Json], list[Json]]:
     """The request's messages and the new ones, `unwrapped`."""
     answer = _response(record)
     if answer is None:
         raise WrongShape("the response is not a message")
-    asked, answer = [*map(unwrapped, asked)], [*map(unwrapped, answer)]
+    asked, answer = [*map(unwrapped, record["messages"])], [*map(unwrapped, answer)]
     if _digest(answer[: len(asked)]) == _digest(asked):  # an agent returns the whole conversation
         return asked, answer[len(asked) :]
     return asked, answer

@@ -138,7 +138,7 @@ class Trial:
             self._skipped["ask"] = "unasked", "it asks a judge, which needs --ask"
         elif has_gaps:
             ask_model, self._skipped["ask"] = None, ("lost", _READS_ALL)
-        about = {"session_id": result.recording.id, "user_id": setting.user_id}
+        about = {"session_id": result.recording.session_id, "user_id": setting.user_id}
         call_hook: CallHook | None = partial(hook.ask, about=about | {"route": setting.route})
         if not options.hooks:
             call_hook, self._skipped["hook"] = (
