@@ -423,8 +423,10 @@ class TurnMachine:
         self._finish(self._reader.round)
 
     def _note_upstream_calls(self, round_: Round) -> None:
-        for guard in self._plan.guards.on_calls if self._plan.guards else ():
-            if any(guard.covers(*call.tool) for call in round_.upstream_calls()):
+        if not self._plan.guards or not (calls := round_.upstream_calls()):
+            return
+        for guard in self._plan.guards.on_calls:
+            if any(guard.covers(*call.tool) for call in calls):
                 reason = f"guard {guard.name} matches a tool that the upstream has run itself"
                 self._note(notes.NOT_GUARDED.format(reason))
 

@@ -34,6 +34,7 @@ class RoundReader:
         "_plan",
         "_reply",
         "_reviews",
+        "_rewrites",
         "ending",
         "round",
     )
@@ -45,6 +46,8 @@ class RoundReader:
         self._plan = plan
         self._reviews = reviews
         self._first = first
+        #: Whether frames are written anew. The proxy's own, made from JSON, are plain already.
+        self._rewrites = plan.enforces
         self._parser = sse.Parser(line_limit)
         self._backlog: list[tuple[Frame, Block | None]] = []
         self._has_stop_reason = False  # a block that is written afterwards resets it
@@ -82,10 +85,12 @@ class RoundReader:
 
     def receive(self, message: Json) -> None:
         """Take a round that came as one JSON message."""
+        self._rewrites = False
         self.round.feed(Frame("message_start", b"", {"message": message}, None))
         if not self._first or self._must_rewrite(message):
             self._reply.rewrite()
-        self._take_whole(message, as_it_is=self._reply.untouched and not self._may_hold(message))
+        as_it_is = self._reply.untouched and not self._reviews.may_hold(content_of(message))
+        self._take_whole(message, as_it_is)
 
     def append(self, block: Json) -> None:
         """Add a block to a round that has ended."""
@@ -115,7 +120,7 @@ class RoundReader:
         must_look_whole = block.incomplete and not is_last
         if is_start and (must_look_whole or self._reviews.keeps_back(block)):
             block.hidden = True
-        if block.hidden or block.think:
+        if block.hidden or block.think or not self._rewrites:
             return [frame]
         is_whole_call = block.kind == "tool_use" and not self.round.cut_short(block)
         if is_whole_call or self._reviews.is_guarded(block):
@@ -127,7 +132,7 @@ class RoundReader:
     def _take(self, frame: Frame) -> None:
         if frame.kind != sse.DELTA and self.round.repeats(frame):
             return
-        if frame.data and self._plan.enforces:
+        if self._rewrites and frame.data:
             frame = self._made_plain(frame)
         block = self.round.feed(frame)
         if frame.kind == "message_delta":
@@ -149,13 +154,6 @@ class RoundReader:
             raise BrokenStream("it is not in the Messages API's format, so no guard can read it")
         return frame.rewritten()[0] if frame.kind == "content_block_start" else frame
 
-    def _may_hold(self, message: Json) -> bool:
-        """Whether a review might hold any of the blocks that arrived whole."""
-        kinds = {block["type"] for block in _all_blocks(message)}
-        if kinds & {"tool_use", "incomplete_tool_use"} and self._reviews.calls_must_wait():
-            return True
-        return bool(kinds) and self._reviews.text_must_wait()
-
     def _must_wait(self, block: Block) -> bool:
         if block.incomplete and self._plan.enforces:
             return True
@@ -174,7 +172,9 @@ class RoundReader:
     def _start(self, frame: Frame) -> None:
         """A `message_start` is nearly always empty, but may bring whole blocks."""
         message = self.round.message
-        as_it_is = self._first and not self._may_hold(message) and not self._must_rewrite(message)
+        # More calls may follow those in here, and a review holds all of a round's or none.
+        may_hold = message.get("content") and self._reviews.calls_must_wait()
+        as_it_is = self._first and not may_hold and not self._must_rewrite(message)
         changes = usage_changes(self._plan, message["usage"])
         if as_it_is and not changes:
             self._reply.forward(frame.raw)
@@ -199,14 +199,10 @@ class RoundReader:
     def _must_rewrite(self, message: Json) -> bool:
         """Whether blocks that arrived whole hold something that the caller may not see."""
         injection = self._plan.injection
-        if self._reviews.text_must_wait() and message.get("incomplete_content"):
+        if message.get("incomplete_content") and self._plan.enforces:
             return True
         return any(
             injection.is_think(block) or (injection.blanks and block.get("thinking"))
-            for block in _all_blocks(message)
+            for key in ("content", "incomplete_content")
+            for block in content_of(message, key)
         )
-
-
-def _all_blocks(message: Json) -> list[Json]:
-    """Of a message that arrived whole, the cut one too."""
-    return content_of(message) + content_of(message, "incomplete_content")

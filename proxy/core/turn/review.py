@@ -104,6 +104,13 @@ class Reviews:
     def text_must_wait(self) -> bool:
         return self._plan.guards is not None and self._plan.guards.may_stop_reply
 
+    def may_hold(self, content: list[Json]) -> bool:
+        """Whether a review might hold any of a round that is known to have just these blocks."""
+        if not self.calls_must_wait():
+            return False
+        blocks = [Block(each, think=False) for each in content]
+        return any(self.is_guarded(block) or self._is_listed(block) for block in blocks)
+
     def is_guarded(self, block: Block) -> bool:
         """Whether it is a call or a text that the caller may get only once it has passed."""
         if block.kind == "text":
@@ -128,6 +135,9 @@ class Reviews:
         self._calls = [call for call in round_.callers_calls() if not call.incomplete]
         if not wants_results(round_):
             self._calls = [call for call in self._calls if not round_.cut_short(call)]
+        is_covered = any(guards.covering(*call.tool) for call in self._calls)
+        if not is_covered and not guards.on_reply:
+            return None
         review = Review([as_judged(call) for call in self._calls], bool(self.to_hold()))
         is_draft = self._plan.holds_text and (thinks_on or review.is_held)
         if guards.on_reply and not is_draft:
@@ -137,7 +147,6 @@ class Reviews:
             text = _text_in(round_)
             if text.strip() or (review.ends_turn and not was_interrupted(round_)):
                 review.text = text
-        is_covered = any(guards.covering(*call.tool) for call in self._calls)
         return review if is_covered or review.text is not None else None
 
     def to_hold(self) -> list[Block]:
@@ -217,10 +226,9 @@ class Reviews:
         """For the log: the model's calls and texts that a review kept from the caller."""
         parts = []
         for number, round_ in enumerate(self._rounds if self._checks else (), 1):
-            calls = round_.callers_calls()
             for block in [block for block in round_.blocks if block.hidden]:
                 with suppress(BrokenStream):  # a round that failed may hold anything
-                    if block in calls:
+                    if block in round_.callers_calls():
                         has_input = with_content and as_judged(block)["input"] is not None
                         parts.append(replace(_as_part(block, has_input), round=number))
                     elif block.kind == "text" and block.text().strip():
