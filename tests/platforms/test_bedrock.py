@@ -169,8 +169,8 @@ async def test_pings_and_a_timeout_come_as_frames(start, bedrock, upstream):
     assert seen[-1]["name"] == "modelTimeoutException" and "idle_seconds" in seen[-1]["message"]
 
 
-async def test_the_model_in_the_path_picks_the_route_and_meter_counts(start, bedrock, upstream):
-    toml = '[routes.small]\nmodels = ["*-haiku-*"]\nthink = "off"\nmeter = true'
+async def test_the_model_in_the_path_picks_the_route_and_off_is_counted(start, bedrock, upstream):
+    toml = '[routes.small]\nmodels = ["*-haiku-*"]\nthink = "off"'
     proxy = await start(toml, url=bedrock.url)
     upstream.will(reply(think("the caller's")))
     answer = await invoke(proxy.url, True, model="us.anthropic.claude-haiku-4-5-v1%3A0")

@@ -42,7 +42,8 @@ async def test_checkpoints_cache_markers_held_text_and_content(
     assert HELD in json.dumps(upstream.seen[1]["messages"][-1])
     assert all("cache_control" in sent["messages"][-1]["content"][-1] for sent in upstream.seen)
     (turn,) = proxy.log("turn")
-    assert (turn["provider"], turn["cache"]) == (provider, "added") and turn["checkpoint"]
+    assert (turn["provider"], turn["cache"]) == (provider, "added")
+    assert [check["outcome"] for check in turn["guards"]] == ["held"]
     assert turn["region"] == ("global" if kind is clouds.Vertex else None)
     assert '"Hi"' in json.dumps(turn["content"])
 

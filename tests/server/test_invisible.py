@@ -70,7 +70,7 @@ async def test_a_fault_at_any_frame_gives_the_right_reply_or_an_error(
     start, upstream, fault, failing
 ):
     """Every boundary runs at once, each in a conversation of its own. A retry meets no fault."""
-    proxy = await start(idle_seconds=3 if fault == "stall" else 60)
+    proxy = await start(idle_seconds=3 if fault == "stall" else 60, cache=False)
     failed = set()
 
     def model(body):

@@ -57,7 +57,8 @@ async def test_a_reply_arrives_whole_after_a_hidden_round(proxy, upstream, path)
 
 
 @recordings("requests")
-async def test_a_request_keeps_all_that_it_had(proxy, upstream, path):
+async def test_a_request_keeps_all_that_it_had(start, upstream, path):
+    proxy = await start(cache=False)
     upstream.strict, upstream.model = False, lambda _: reply("Done.")
     sent = json.loads(path.read_bytes())
     await post(proxy.url, path.read_bytes(), {"x-think": "off"})
@@ -103,7 +104,8 @@ def converted(trajectory):
             yield {"role": "user", "content": message["content"]}
 
 
-async def test_real_conversations_replay_exactly(proxy, upstream):
+async def test_real_conversations_replay_exactly(start, upstream):
+    proxy = await start(cache=False)
     runs = json.loads((SHARED / "tau/claude-3.7-airline.json").read_bytes())
     thoughts = []
     for number, run in enumerate(runs):

@@ -29,7 +29,7 @@ def events_of(*blocks):
 async def test_silence_after_a_checkpoint_does_not_lose_an_announced_action(
     careful, upstream, stream, between
 ):
-    chat, again = Chat((await careful()).url, stream=stream), call("cancel")
+    chat, again = Chat((await careful(cache=False)).url, stream=stream), call("cancel")
     upstream.will(reply("Cancelling now.", call("cancel")), *between, reply(), reply(again))
     assert (await chat.say("Cancel it."))["content"] == [replies.text("Cancelling now."), again]
     upstream.will(reply("Done."))
