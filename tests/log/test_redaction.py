@@ -1,9 +1,11 @@
 """No text reaches a listener with a credential in it, or with anything that `redact` matches."""
 
 import asyncio
+import itertools
 import json
 import random
 import re
+from base64 import urlsafe_b64encode
 
 import pytest
 import regex
@@ -16,7 +18,7 @@ from tests.support.chat import Chat, post, request
 from tests.support.proxies import KEY, cli, embedded, served, until
 from tests.support.replies import Raw, call, error, reply, think
 
-EMAIL = r"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"
+EMAIL = r"[\w.+-]+@[\w-]+\.[\w.-]+"
 ENDLESS = r"(a|aa)+b"
 
 
@@ -119,6 +121,33 @@ async def test_an_email_pattern_gets_through_a_long_run_of_hex(start, upstream):
     await post(proxy.url, request("Hi"))
     await until(lambda: proxy.log("turn"))
     assert proxy.thoughts() == [f"{digits} [redacted]"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [EMAIL, r"\b[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}\b", r"(?i)(\S+)@(\S+)"],
+)
+def test_a_long_run_is_kept_whether_or_not_it_passes_the_cut(pattern):
+    run = urlsafe_b64encode(random.Random(1).randbytes(120_000)).decode()
+    found, text = [regex.compile(pattern)], f"{run} ann@example.com"
+    assert patterns.redact(found, text) == f"{run} [redacted]"
+    assert patterns.redact(found, text, True, 100_000) == run[:100_000]
+    assert patterns.redact(found, f"a{run}@example.com", True, 100_000) == "[redacted]"
+
+
+def test_a_pattern_that_opens_with_a_run_matches_as_it_is_written():
+    chance = random.Random(0)
+    pieces = [
+        ["", r"\b", "(?i)"],
+        [r"\w+", "[a.]*", "[^@]{2,}", "[a-]+?", r"(\S+)", "([a.]+)?", "([a.]+b)+", "[]a]+"],
+        ["@", "@a", "b", r"@\w+", r"@|\.", r"\b-", r"(?=@)", r"(.)@\1"],
+    ]
+    for source in map("".join, itertools.product(*pieces)):
+        pattern = regex.compile(source)
+        for _ in range(25):
+            text = "".join(chance.choices("aaAb.-@@ ", k=14))
+            expected = pattern.sub(lambda found: found[0] and "[redacted]", text)
+            assert patterns.redact([pattern], text) == expected, (source, text)
 
 
 @pytest.fixture
