@@ -1,6 +1,7 @@
 """Reading text as people save it, and showing text that must not act on a terminal."""
 
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from unicodedata import category, east_asian_width
 
@@ -10,10 +11,13 @@ UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud80
 
 def decode(data: bytes) -> str:
     """Decode a file by its BOM, or else as UTF-8 or Windows-1252. Lines end in LF."""
-    # Statistical detectors misread short files. This one tries the likely encodings first.
-    from bs4 import UnicodeDammit
+    if data in (b"", BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE):  # the library misreads an empty text
+        return ""
+    from bs4 import UnicodeDammit  # slow to import, and a proxy with no files has no use for it
 
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    # Latin-1 never fails, so the library never asks whichever detector happens to be installed.
+    encodings = ["utf-8", "windows-1252", "latin-1"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -50,9 +50,10 @@ def stamp(path: Path) -> Stamp:
 
 def read(path: Path) -> Policy:
     try:
-        source = text.decode(path.read_bytes())
+        data = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: cannot read the policy: {error.strerror}.") from None
+    source = data.decode() if path.parent == BUNDLED else text.decode(data)
     return parse(path.stem.lower(), source, str(path))
 
 
