@@ -7,7 +7,7 @@ or a record then asks `covers`, which costs one `stat` while that file is missin
 import fcntl
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -20,8 +20,8 @@ from proxy.core.turn.entry import AnyEntry, ThoughtEntry, TurnEntry
 from proxy.engine import aliases
 
 FILE = "recent-purges"
-#: No turn runs for so long.
-_KEPT_SECONDS = 86400
+#: How long a turn's lines may still be on their way to the disk after it has had to end.
+_LATE_SECONDS = 600
 
 
 class Purge(msgspec.Struct, frozen=True):
@@ -69,20 +69,21 @@ def announce(state_dir: Path, purge: Purge) -> None:
     path.touch(0o600)
     if os.geteuid() == 0:  # The proxy must be able to read it.
         os.chown(path, state_dir.stat().st_uid, -1)
-    _rewrite(path, [purge])
+    _rewrite(path, lambda purges: [*purges, purge])
 
 
-def expire(state_dir: Path) -> None:
+def expire(state_dir: Path, turn_seconds: float) -> None:
+    """Forget the purges that no running turn can be older than."""
+    oldest = time.time() - turn_seconds - _LATE_SECONDS
     if recent(state_dir):
         with suppress(OSError):
-            _rewrite(state_dir / FILE, [])
+            _rewrite(state_dir / FILE, lambda purges: [each for each in purges if each.at > oldest])
 
 
-def _rewrite(path: Path, new: list[Purge]) -> None:
+def _rewrite(path: Path, change: Callable[[list[Purge]], list[Purge]]) -> None:
     with path.open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        oldest = time.time() - _KEPT_SECONDS
-        kept = [purge for purge in _decode(file.read()) + new if purge.at > oldest]
+        kept = change(_decode(file.read()))
         file.seek(0)
         file.write(msgspec.json.encode(kept) if kept else b"")
         file.truncate()

@@ -12,6 +12,9 @@ from proxy.engine import aliases
 from proxy.engine.purges import Purge
 from proxy.log.erase import Take
 
+#: The suffix of its name, or its tag in a record that has no name; and its owner.
+_Conversation = tuple[str, str]
+
 
 class Selection:
     """What has one of `names`, one of `users` and one of `owners`, and is from `before`.
@@ -38,11 +41,11 @@ class Selection:
         self._by_tag = {records.tag(name): name for name in self._names}
         for name in self._names:
             self._learn_spelling(aliases.as_latin_1(name), name)
-        #: The wanted users' turns, and their conversations as suffix and owner.
+        #: The wanted users' turns and conversations.
         self._turns: set[str] = set()
-        self._conversations: set[tuple[str, str]] = set()
+        self._conversations: set[_Conversation] = set()
         #: Every conversation that has a turn or a record, and so is known to be someone's or not.
-        self._known: set[tuple[str, str]] = set()
+        self._known: set[_Conversation] = set()
         self._taken: set[int] = set()
 
     @property
@@ -60,20 +63,24 @@ class Selection:
         if line.get("event") == "turn":
             if not line.get("route"):  # it was refused before anyone could know its owner
                 return
-            self._know(name, owner)
+            self._know(aliases.suffix(name), owner)
         if self._fits(name, _written(line)):
             self._found(name, owner, user)
             if user in self.users and line.get("id"):
                 self._turns.add(_text(line, "id"))
 
     def survey_record(self, record: bytes, written: float) -> None:
+        owner, user = records.Stamp.of(record)
+        if tag := records.tag_of(record):  # a reply with no hidden round leaves only this
+            self._know(tag, owner)
+            if user in self.users:
+                self._conversations.add((tag, owner))
         if (stored := records.conversation_of(record)) is None:
             return
         if wanted := self._wanted_as(stored):
             self._learn_spelling(stored, wanted)
-        owner, user = records.Stamp.of(record)
         name = wanted or aliases.readable(stored)
-        self._know(name, owner)
+        self._know(aliases.suffix(name), owner)
         if self._fits(name, written):
             self._found(name, owner, user)
 
@@ -85,22 +92,22 @@ class Selection:
             return Take.LINE
         if user:
             return None
-        conversation = aliases.suffix(name), owner
         if line.get("event") not in ("thought", "turn"):
-            return self._takes_outcome(line, conversation)
-        if conversation in self._conversations:
+            return self._takes_outcome(line, name, owner)
+        if (aliases.suffix(name), owner) in self._conversations:
             self.partly_kept.add(name)
         return None
 
-    def _takes_outcome(self, outcome: Json, conversation: tuple[str, str]) -> Take | None:
+    def _takes_outcome(self, outcome: Json, name: str, owner: str) -> Take | None:
         """For one that does not say whose it is, when users are wanted."""
-        if conversation in self._conversations:
+        conversation = {(aliases.suffix(name), owner), (records.tag(name), owner)}
+        if conversation & self._conversations:
             return Take.LINE
-        if conversation in self._known:  # even if it is a ticket with a wanted user's number
+        if conversation & self._known:  # even if it is a ticket with a wanted user's number
             return None
         if _text(outcome, "name_as_user") in self.users:
             return Take.LINE
-        # Its turns have expired, or went to another replica. So its reason may quote this user.
+        # Neither this log nor the store has its turns, so its reason may quote this user.
         return Take.REASON if outcome.get("reason") else None
 
     def takes_record(self, record: bytes, written: float) -> bool:
@@ -119,9 +126,9 @@ class Selection:
             self._taken.add(hash(record))
         return True
 
-    def _know(self, name: str, owner: str) -> None:
+    def _know(self, suffix_or_tag: str, owner: str) -> None:
         if self.users:
-            self._known.add((aliases.suffix(name), owner))
+            self._known.add((suffix_or_tag, owner))
 
     def _fits(self, name: str, written: float) -> bool:
         is_old = self._before is None or written < self._before

@@ -81,7 +81,6 @@ class LogFile:
 
     def prune(self) -> None:
         """Delete what is past the retention, the live file too if it has lain idle so long."""
-        purges.expire(self._dir)
         oldest = time.time() - self._days * _DAY
         paths = log_files(self._dir)
         for position, path in enumerate(paths):

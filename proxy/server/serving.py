@@ -13,6 +13,7 @@ from proxy.config import Config
 from proxy.config.schema import MB
 from proxy.connections import Server
 from proxy.core.history import records
+from proxy.engine import purges
 from proxy.engine.outbox import Fault, Listener, Outbox
 from proxy.errors import UserError
 from proxy.log.index import forget_expired
@@ -104,7 +105,9 @@ async def _tidy(services: Services) -> None:
     await asyncio.sleep(_FIRST_TIDY_SECONDS * random.uniform(0.5, 1.5))
     while True:
         services.outbox.prune()
-        await asyncio.to_thread(forget_expired, services.settings.config.state_dir)
+        config = services.settings.config
+        await asyncio.to_thread(purges.expire, config.state_dir, config.turn_seconds)
+        await asyncio.to_thread(forget_expired, config.state_dir)
         records.forget_decoded()  # or a purged thought would stay in memory
         try:
             await services.store.backend.sweep()

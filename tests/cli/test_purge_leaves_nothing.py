@@ -103,15 +103,15 @@ def test_on_a_full_disk_it_deletes_and_asks_to_be_run_again(tmp_path, monkeypatc
     assert b"<ann>" not in all_bytes(tmp_path) and "Run purge again" in capsys.readouterr().err
 
 
-def test_a_purge_is_remembered_for_a_day(tmp_path, monkeypatch):
+async def test_a_purge_is_remembered_only_as_long_as_a_turn_can_run(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("proxy.server.serving._FIRST_TIDY_SECONDS", 0)
     now = time.time()
-    for at in (now - 3600, now):
+    for at in (now - 7200, now - 3000):
         purges.announce(tmp_path, Purge.of(at, ["a"], [], set()))
-    for hours, left in [(0, 2), (23.5, 1), (25, 0)]:
-        monkeypatch.setattr(time, "time", lambda hours=hours: now + hours * 3600)
-        LogFile(tmp_path, max_bytes=1e6, files=2, days=1).prune()
-        assert len(purges.recent(tmp_path)) == left
-    assert not all_bytes(tmp_path)
+    await start(state_dir=tmp_path, turn_seconds=3600)
+    await until(lambda: [purge.at for purge in purges.recent(tmp_path)] == [now - 3000])
+    purges.expire(tmp_path, 60)
+    assert not (tmp_path / purges.FILE).read_bytes()
 
 
 def outcome(name, reason, **fields):
@@ -143,14 +143,17 @@ async def test_a_reason_that_may_be_the_users_goes_and_its_verdict_stays(tmp_pat
     }
 
 
+@pytest.mark.parametrize("think_mode", ["tool", "native", "off"])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 async def test_a_reason_goes_from_a_replica_that_had_none_of_the_turns(
-    start, upstream, tmp_path, order
+    start, upstream, tmp_path, order, think_mode
 ):
     store = f"sqlite:///{tmp_path}/shared.sqlite"
-    replicas = [await start(state_dir=tmp_path / name, store=store) for name in "ab"]
+    replicas = [
+        await start(state_dir=tmp_path / name, store=store, think=think_mode) for name in "ab"
+    ]
     for user in ("ann", "bob"):
-        upstream.will(reply(think("Hm.")), reply("Noted."))
+        upstream.will(*[reply(think("Hm."))] * (think_mode == "tool"), reply("Noted."))
         await ask(replicas[0], user, f"ticket of {user}")
         posted = {"conversation": f"ticket of {user}", "success": False, "reason": f"<{user}>"}
         await post(replicas[1].url, posted, path="/think/outcomes")
