@@ -13,6 +13,7 @@ from proxy.lab.compare.folder import opened
 from proxy.lab.compare.jobs import parse_arms, read_tasks, remaining, schedule
 from proxy.lab.compare.summary import warnings
 from proxy.lab.compare.trial import Result, how_it_ended
+from tests.support.ports import refusing_url
 from tests.support.proxies import cli
 
 
@@ -160,7 +161,7 @@ def test_a_file_that_compare_did_not_write_is_left_alone(tmp_path, data):
 def test_a_command_line_that_would_mislead_is_refused(tmp_path, words, said):
     (tmp_path / "tasks.txt").write_text("one")
     (tmp_path / "setup.json").write_text('{"mine": 1}')
-    places = ["--out", tmp_path, "--state-dir", tmp_path, "--upstream", "http://127.0.0.1:1"]
+    places = ["--out", tmp_path, "--state-dir", tmp_path, "--upstream", refusing_url()]
     done = cli("compare", "--tasks", tmp_path / "tasks.txt", *places, *words)
     assert done.returncode == 2 and said in done.stderr
     assert (tmp_path / "setup.json").read_text() == '{"mine": 1}'

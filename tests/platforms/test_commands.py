@@ -15,8 +15,8 @@ from proxy.errors import UserError
 from tests.platforms.calls import BEDROCK_MODEL, SIGNING, body
 from tests.support import clouds
 from tests.support.chat import outline, post, request
+from tests.support.ports import refusing_url
 from tests.support.proxies import ROOT, Running, cli
-from tests.support.redis import free_port
 from tests.support.replies import Raw, reply, think
 
 AWS = clouds.ISOLATED | clouds.AWS_KEYS | {"AWS_DEFAULT_REGION": clouds.REGION}
@@ -115,7 +115,7 @@ async def test_check_says_which_upstreams_answer(upstream, bedrock, tmp_path):
     assert done.returncode == 0 and done.stdout.count("the upstream answers") == 2
     assert [each.method for each in upstream.received + bedrock.received] == ["GET", "GET"]
 
-    file.write_text(toml + f'[routes.dead]\nupstream = "http://127.0.0.1:{free_port()}"')
+    file.write_text(toml + f'[routes.dead]\nupstream = "{refusing_url()}"')
     upstream.will(Raw(b"", status=502))
     done = await asyncio.to_thread(cli, *check, env=clouds.ISOLATED | {"TICKETS": "a"})
     assert done.returncode == 2 and "for: default, aws, dead" in done.stderr

@@ -12,6 +12,7 @@ from proxy.prices import Prices
 from tests.platforms.calls import BEDROCK_MODEL, VERTEX_MODEL
 from tests.support import clouds
 from tests.support.clouds import REGION, TOKENS
+from tests.support.ports import refusing_url
 from tests.support.proxies import cli
 from tests.support.replies import reply
 
@@ -79,14 +80,14 @@ async def test_an_answer_is_priced_by_its_region(cloud, upstream, monkeypatch, r
 )
 def test_what_is_missing_is_named_before_anything_is_sent(platform, settings, said):
     with pytest.raises(UserError, match=said):
-        author("http://127.0.0.1:1", platform, **settings)
+        author(refusing_url(), platform, **settings)
 
 
 @pytest.mark.parametrize("platform", ["bedrock", "vertex"])
 def test_a_missing_package_is_named(monkeypatch, platform):
     monkeypatch.setattr("proxy.lab.draft.author.find_spec", lambda name: None)
     with pytest.raises(UserError, match=rf"anthropic\[{platform}\]"):
-        author("http://127.0.0.1:1", platform)
+        author(refusing_url(), platform)
 
 
 async def test_no_aws_credentials_is_a_clear_error(bedrock, tmp_path):

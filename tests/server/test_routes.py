@@ -7,8 +7,8 @@ import pytest
 import trustme
 
 from tests.support.chat import LOOKUP, post, request
+from tests.support.ports import refusing_url
 from tests.support.proxies import until
-from tests.support.redis import free_port
 from tests.support.replies import Raw, reply, think
 from tests.support.upstream import Upstream
 
@@ -93,7 +93,7 @@ async def test_bad_input_gets_an_error_that_names_the_cause(
 
 @pytest.mark.parametrize("mode", ["on", "off"])
 async def test_an_unreachable_upstream_is_named(start, mode):
-    url = f"http://127.0.0.1:{free_port()}"
+    url = refusing_url()
     answer = await post((await start(url=url)).url, request("Hi"), {"x-think": mode})
     assert (answer.status, answer.error()["type"]) == (502, "api_error")
     assert f"cannot reach the upstream {url}" in answer.error()["message"]

@@ -10,6 +10,7 @@ from proxy.errors import UserError
 from proxy.lab.draft.author import Author, NoAnswer, Refused
 from proxy.log.cost import cost_of
 from proxy.prices import Prices
+from tests.support.ports import refusing_url
 from tests.support.proxies import KEY
 from tests.support.replies import Raw, error, reply, stream_of, thinking
 from tests.support.upstream import Upstream
@@ -60,23 +61,23 @@ async def test_the_models_route_brings_its_ca_and_its_key_alone(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    ("url", "environment", "said"),
+    ("environment", "said"),
     [
-        ("http://127.0.0.1:1", {"ANTHROPIC_API_KEY": " "}, "Set ANTHROPIC_API_KEY"),
-        ("http://127.0.0.1:1", {"ANTHROPIC_API_KEY": "a\nb"}, "Copy it again"),
-        ("http://127.0.0.1:1", {"ANTHROPIC_BASE_URL": "https://gw.invalid"}, "names gw.invalid"),
+        ({"ANTHROPIC_API_KEY": " "}, "Set ANTHROPIC_API_KEY"),
+        ({"ANTHROPIC_API_KEY": "a\nb"}, "Copy it again"),
+        ({"ANTHROPIC_BASE_URL": "https://gw.invalid"}, "names gw.invalid"),
     ],
 )
-def test_a_wrong_or_missing_key_is_found_with_nothing_sent(monkeypatch, url, environment, said):
+def test_a_wrong_or_missing_key_is_found_with_nothing_sent(monkeypatch, environment, said):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(UserError, match=said):
-        author(url)
+        author(refusing_url())
 
 
 def test_a_gateway_to_aws_is_not_given_anthropics_key():
     with pytest.raises(UserError, match="goes to AWS"):
-        author("http://127.0.0.1:1", auth="aws", aws_region="us-east-1")
+        author(refusing_url(), auth="aws", aws_region="us-east-1")
 
 
 async def test_a_refusal_is_reported_as_it_is_and_asked_only_once(upstream):
