@@ -2,11 +2,15 @@
 
 import json
 import re
+from collections import defaultdict
+from urllib.parse import urlencode
 
 import pytest
 from playwright.async_api import expect
 
+from proxy.engine.aliases import full_name
 from tests.log.sample import ago, append, failure, thought, turn, usage
+from tests.support.proxies import ROOT
 from tests.viewer.lines import NAMES, PRICED, agent, call, filler, held, result, said, user
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -198,3 +202,20 @@ async def test_text_is_found_as_people_type_it_and_opens_at_the_match(page, tmp_
         await expect(page.locator("#turns mark").last).to_have_text(marked)
     await expect(page.locator("details pre mark")).to_be_in_viewport()
     await expect(page.locator("details pre")).to_contain_text(r'"São Paulo", "path": "C:\\u00e3"')
+
+
+async def test_every_turn_and_thought_of_older_logs_is_shown(page, tmp_path):
+    stored = sorted((ROOT / "tests/formats").glob("thoughts-1*.jsonl"))
+    append(tmp_path, *(path.read_bytes() for path in stored))
+    lines = [json.loads(line) for path in stored for line in path.read_text().splitlines()]
+    conversations = defaultdict(list)
+    for line in (each for each in lines if each["event"] in ("turn", "thought")):
+        conversations[full_name(line["conversation"], line.get("owner"))].append(line)
+    await page.goto("")
+    await expect(page.locator("#count")).to_have_text(f"{len(conversations)} conversations")
+    for name, own in conversations.items():
+        await page.goto("#" + urlencode({"conversation": name, "branch": "all"}))
+        ids = dict.fromkeys(line["id"] for line in own)
+        await expect(page.locator(".id > span")).to_have_text([*ids])
+        thoughts = sum(line["event"] == "thought" for line in own)
+        await expect(page.locator(".thought")).to_have_count(thoughts)

@@ -93,7 +93,7 @@ async def test_what_was_not_read_or_never_ran_is_in_no_share_or_average(page, tm
         "Time a turn2.5 snative thinking not timed"
     )
     rows = [" ".join(row.split()) for row in as_text(stats_of(tmp_path), 1000)]
-    assert "default none - off 5 0% 1.00 0 0 0.0 - unknown unknown" in rows
+    assert "default none - off 5 0% 1.00 0 0 0.0 - 0 0" in rows
     assert f"default airline@0a1b2c3d {PRICED} tool 4 100% 2.00 900 120 1.5 50% 0 3" in rows
     assert any(re.search(r"airline@.* \$0.0062 \$0.0051 \$0.0062", row) for row in rows)
 
