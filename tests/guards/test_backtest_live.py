@@ -74,7 +74,8 @@ class Customer:
         found = {"type": "search_result", "source": "s", "title": "t", "content": [text(data)]}
         contents = [data, repr(order), [text(data), IMAGE], [text(data), text(data)], [found], []]
         contents += [f"{data}\n\n{REMINDER}", [text(data), text("That is all.")], "Error: no"]
-        contents += [json.dumps(order | {"note": "x" * 9000}), data[:-3]]
+        contents += [json.dumps(order | {"note": "x" * 9000}), data[:-3], [IMAGE]]
+        contents += [[text("visa"), text("amex")]]
         if self.loses:
             contents += [json.dumps({"note": "x" * 100_000} | order), data.replace("isa", "secret")]
         marks = self.pick([{}] * 6 + [{"is_error": True}, {"status": "running"}])

@@ -1,7 +1,8 @@
 """Run guards over recorded conversations.
 
 `files` finds the conversations in saved files and in the log, and `cases` reads each as a
-`Recording`. `run` puts its replies to the proxy's own reviewer, with `judges` for an `ask`.
+`Recording`, with `messages`, `requests` and `claude_code` for the forms that apps save.
+`run` puts its replies to the proxy's own reviewer, with `judges` for an `ask`.
 `strict` holds the verdicts against what the case expects, and `show` words the result.
 """
 

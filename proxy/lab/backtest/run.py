@@ -13,7 +13,7 @@ from proxy.core.wire.blocks import THINK, live_calls
 from proxy.core.wire.codec import Json, dumps
 from proxy.guards import fit, hook
 from proxy.guards.facts import HOLE, LOST, Conversation, Undecided
-from proxy.guards.reviewer import AskModel, CallHook, GuardReviewer
+from proxy.guards.reviewer import AskModel, GuardReviewer
 from proxy.lab.backtest import Message, Recording
 
 if TYPE_CHECKING:
@@ -116,6 +116,8 @@ class Trial:
         if tools:
             guards = replace(guards, declared=fit.declared(tools))
         self._guards = guards
+        #: By the kind of guard, why those are not asked.
+        self._skipped: dict[str, tuple[Outcome, str]] = {}
         #: By the position of the call. The text's is None.
         self.covering: dict[int | None, Sequence[Guard]] = {}
         for at, call in enumerate(calls):
@@ -131,23 +133,21 @@ class Trial:
         reply, setting, options = self._reply, self._reply.setting, self._options
         history = reply.history()
         has_gaps = HOLE in history or _is_partly_lost([history, reply.blocks, setting.user_id])
-        #: By the kind of guard, why those are not asked.
-        self._skipped: dict[str, tuple[Outcome, str]] = {}
-        ask_model = options.judge_for(reply) if options.judge_for else None
-        if not ask_model:
+        if not options.judge_for:
             self._skipped["ask"] = "unasked", "it asks a judge, which needs --ask"
-        elif has_gaps:
-            ask_model, self._skipped["ask"] = None, ("lost", _READS_ALL)
-        about = {"session_id": result.recording.session_id, "user_id": setting.user_id}
-        call_hook: CallHook | None = partial(hook.ask, about=about | {"route": setting.route})
+        elif has_gaps:  # a judge reads everything
+            self._skipped["ask"] = "lost", _READS_ALL
         if not options.hooks:
-            call_hook, self._skipped["hook"] = (
-                None,
-                ("unasked", "it calls a hook, which needs --hooks"),
-            )
+            self._skipped["hook"] = "unasked", "it calls a hook, which needs --hooks"
         elif _is_partly_lost([reply.blocks, setting.user_id]):
-            call_hook, self._skipped["hook"] = None, ("lost", _READS_ALL)
+            self._skipped["hook"] = "lost", _READS_ALL
 
+        ask_model = call_hook = None
+        if options.judge_for and "ask" not in self._skipped:
+            ask_model = options.judge_for(reply)
+        if "hook" not in self._skipped:
+            about = {"session_id": result.recording.session_id, "user_id": setting.user_id}
+            call_hook = partial(hook.ask, about=about | {"route": setting.route})
         conversation = Conversation(
             history, setting.system, setting.user_id, setting.tools, has_gaps=has_gaps
         )
