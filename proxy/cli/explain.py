@@ -72,8 +72,10 @@ def _explain(args: Namespace, body: bytes, noted: list[str]) -> bytes:
         file=sys.stderr,
     )
     for guard in guards.each if guards else ():
-        if covered := [str(tool) for tool in tools if tool and guard.covers(tool)]:
-            mode, kind = "enforce" if guard.enforced else "watch", "ask" if guard.ask else "require"
-            line = f"guard {guard.name} ({kind}, {mode}) covers {', '.join(covered)}"
+        covered = [str(tool) for tool in tools if tool and guard.covers(tool)]
+        covered += ["the reply"] if guard.on == "reply" else []
+        if covered:
+            mode = "enforce" if guard.enforced else "watch"
+            line = f"guard {guard.name} ({guard.kind}, {mode}) covers {', '.join(covered)}"
             print(text.one_line(line), file=sys.stderr)
     return body if plan.is_unchanged else first_request(plan)

@@ -12,7 +12,7 @@ from proxy.core.history.keys import Chain, History, Scope
 from proxy.core.history.lookup import Found, Lookup
 from proxy.core.history.records import Asking, ReadFailed, ReplyRecord, Step, ThreadRecord
 from proxy.core.history.restore import Unfinished, reminders_before, restore
-from proxy.core.history.visits import Arrival, Seat
+from proxy.core.history.visits import Arrival, Landmark
 from proxy.core.policy import cache, context_editing
 from proxy.core.policy.guards import Guards
 from proxy.core.policy.models import Model, version_of
@@ -68,7 +68,8 @@ class Plan:
     conversation: str
     #: What the reply's keys and the log's link rest on.
     start: links.Start
-    seat: Seat | None = None
+    #: Where it has claimed its name, if it has.
+    landmark: Landmark | None = None
     #: Every field but `messages`.
     fields: Json = field(default_factory=dict)
     #: The messages before the unfinished reply, as `pieces`.
@@ -86,10 +87,12 @@ class Plan:
     tools: list[object] = field(default_factory=list)
     #: The results that this request brings, of the last reply's calls.
     tool_results: list[ToolResult] = field(default_factory=list)
-    #: `off`, `unpaid` if markers have not paid for this caller, or as `cache.decide` says.
+    #: `off`, `unpaid` or `refused` as the `Account` says, or else as `cache.decide` says.
     cache: str = "off"
-    #: The markers are a bet on the next turn, which must have them too if it is to be won.
+    #: The markers have nothing to read yet. The next turn must have them too, if they are to pay.
     bets_on_cache: bool = False
+    #: The fields that got a marker, as they were before.
+    unmarked: Json = field(default_factory=dict)
     #: How many hidden rounds were put back.
     restored: int = 0
     #: The restored blocks that the caller has not seen, and that no error may give away.
@@ -131,6 +134,15 @@ class Plan:
         self.is_unchanged = False
         return True
 
+    def drop_markers(self) -> bool:
+        """Leave out the proxy's cache markers from now on. Returns whether there were any."""
+        if self.cache != "added":
+            return False
+        self.cache, self.bets_on_cache = "refused", False
+        self.fields |= self.unmarked
+        self.options.account.is_refused = True
+        return True
+
     def _wants_mismatch_error(self) -> bool:
         """A caller may ask for the API's 400, in order to learn that its history changed."""
         thinking = self.asked_thinking
@@ -161,20 +173,21 @@ def make_plan(request: Request, options: Options) -> Asking[Plan]:
     history = History(request, scope, (mode, policy.name))
     lookup = Lookup(history)
     found: Found = []
-    seat = None
+    name, landmark = options.label, None
     try:
         if history.echoes:
             found = yield from lookup.find(credential)
         if mode != "off":
             policy = yield from lookup.signed_policy(found, mode, policy)
-        if not options.label:
-            seat = yield from visits.claim_seat(history, lookup.stored, options.arrival)
+        if not name and options.arrival.is_turn and (landmark := lookup.last_named()):
+            name = yield from visits.claim_name(history, landmark, options.arrival)
     except ReadFailed:
         pass  # the engine has left a note, and the turn goes on with what was found
-    name = found[-1][1].conversation if found else options.arrival.new_name
-    name = options.label or (seat.name if seat else name)
+    name = name or (found[-1][1].conversation if found else options.arrival.new_name)
 
-    plan = Plan(options, Injection(), name, links.start_of(history), seat, guards=options.guards)
+    plan = Plan(
+        options, Injection(), name, links.start_of(history), landmark, guards=options.guards
+    )
     plan.notes, plan.tools = [*noted, *dict.fromkeys(lookup.notes)], tools
     plan.asked_thinking = request.get("thinking")
     plan.thread = "create" if request.table("thread").get("type") == "create" else None
@@ -261,16 +274,20 @@ def _plan_cache(plan: Plan, request: Request, is_cached: bool) -> None:
     """`is_cached` says that the last turn left its prefix in the cache."""
     options = plan.options
     wanted = options.route.cache
-    if wanted is None:  # other servers may refuse a marker
-        wanted = version_of(request.model) > (0, 0)
-    if wanted and (plan.injection.mode != "off" or options.is_arm):
-        in_credit = options.account.credit >= 0
-        plan.cache = cache.decide(request, plan.injection.has_tools or bool(plan.tools))
-        if plan.cache == "added" and not (in_credit or is_cached):
-            plan.cache = "unpaid"
-        if plan.cache == "added":
-            plan.bets_on_cache = in_credit
-            cache.mark_system(request)
+    if wanted is None:  # other servers may refuse a marker, and the clouds do for older models
+        wanted = version_of(request.model) >= (3, 7)
+    if not wanted or (plan.injection.mode == "off" and not options.is_arm):
+        return
+    plan.cache = cache.decide(request, plan.injection.has_tools or bool(plan.tools))
+    if plan.cache != "added":
+        return
+    if options.account.is_refused:
+        plan.cache = "refused"
+    elif not is_cached and options.account.credit < 0:
+        plan.cache = "unpaid"
+    else:
+        plan.bets_on_cache = not is_cached
+        plan.unmarked = _packed(cache.mark_system(request))
 
 
 def _keep_reminders(plan: Plan, messages: list[Json]) -> None:

@@ -28,6 +28,7 @@ from proxy.core.turn.machine import (
     TurnMachine,
 )
 from proxy.core.turn.review import Review, Verdict
+from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import ApiError, Failure
 from proxy.core.wire.request import TOO_DEEP, Request
 from proxy.engine.journal import Journal
@@ -103,11 +104,14 @@ async def run_turn(
 
     machine = TurnMachine(plan, line_limit=int(config.max_line_mb * MB))
     rounds = _Rounds(machine, storage, upstream, caller, journal, reviewer, request.size)
+    has_reply = False
     try:
-        end = await rounds.run()
+        with options.account.stake(request.size if plan.bets_on_cache else 0):
+            end = await rounds.run()
         # The caller may send its next request as soon as it has the end of this reply.
         if isinstance(end, Finished):
             await rounds.keep(end.records)
+            has_reply = True
     finally:
         # This gives actions only if the turn was cut off.
         for action in machine.abandon(reviewer.so_far if reviewer else ()):
@@ -115,10 +119,11 @@ async def run_turn(
         machine.describe(journal.entry, rounds.has_sent)
         if plan.cache in ("added", "unpaid") and (billed := journal.entry.usage):
             options.account.settle(asdict(billed))
+        if plan.landmark and (not has_reply or journal.entry.refused):
+            with suppress(ReadFailed):
+                now = options.arrival.now
+                await serve(visits.give_back(plan.landmark, plan.conversation, now), storage)
 
-    if plan.seat and options.arrival.is_turn and (isinstance(end, Failed) or journal.entry.refused):
-        with suppress(ReadFailed):
-            await serve(visits.give_back(plan.seat, options.arrival.now), storage)
     if isinstance(end, Finished):
         await caller.finish(end, before_end=journal.end_and_wait)
     else:
@@ -132,9 +137,11 @@ async def prepare(request: Request, options: Options, storage: Records) -> Plan:
     try:
         return await serve(make_plan(request, options), storage, request.size)
     except RecursionError:
-        raise ApiError(400, TOO_DEEP) from None
+        problem = TOO_DEEP
     except ValueError as error:
-        raise ApiError(400, f"the request body is not valid JSON: {error}") from None
+        problem = f"the request body is not valid JSON: {error}"
+    # With thinking off nothing has to be changed, so it is for the upstream to judge the body.
+    raise WrongShape(problem) if options.think == "off" else ApiError(400, problem)
 
 
 class _Done(NamedTuple, Generic[T]):

@@ -45,7 +45,15 @@ class Storage:
     `hold` counts bytes that the request keeps in memory.
     """
 
-    __slots__ = ("_credentials", "_hold", "_journal", "_secrets", "_state_dir", "_store")
+    __slots__ = (
+        "_credentials",
+        "_has_failed",
+        "_hold",
+        "_journal",
+        "_secrets",
+        "_state_dir",
+        "_store",
+    )
 
     def __init__(
         self,
@@ -62,6 +70,7 @@ class Storage:
         self._credentials = credentials
         self._secrets = secrets
         self._journal = journal
+        self._has_failed = False
 
     async def get(self, keys: list[bytes]) -> Stored | None:
         """Raises `ApiError` if the records do not fit in `max_held_mb`."""
@@ -69,11 +78,14 @@ class Storage:
             stored = await self._load(keys) if keys else {}
         except StoreError as error:
             self._journal.fault("store_read", notes.STORE_READ.format(error))
+            self._has_failed = True
             return None
         return {key: self._unseal(value) for key, value in stored.items()}
 
     async def put(self, records: Stored) -> Stored:
         entry = self._journal.entry
+        if self._has_failed and all(map(is_shared, records.values())):
+            return {}  # a turn that hid nothing should not wait for a bad store twice
         if purges.covers(self._state_dir, entry):
             return {}
         stamp = Stamp(entry.owner or "", entry.user or "")

@@ -53,7 +53,9 @@ class Customer:
         return headers
 
     def body(self):
-        system = f"Help customer no. {self.own('system')}, born on 1990-01-1{self.own('date')}."
+        system = (
+            f"Help customer no. {self.own('system')}, who flies on 2027-01-1{self.own('date')}."
+        )
         tool = LOOKUP | {"description": f"Looks up {self.own('tools')}."}
         fields = {"system": system, "tools": [tool]}
         if self.shared["user"] or self.field == "user":

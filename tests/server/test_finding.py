@@ -139,19 +139,17 @@ async def test_a_native_arm_does_not_take_the_place_of_a_tool_arm(proxy, upstrea
     assert "rounds_left_out" not in proxy.notes()
 
 
-@pytest.mark.parametrize(
-    ("fields", "opening", "restored"), [(USER, [], True), ({}, [call()], True), ({}, [], False)]
-)
-async def test_a_switch_of_policy_midway(proxy, upstream, fields, opening, restored):
-    chat = Chat(proxy.url, ARMS["none"] | NAMED, **fields)
+@pytest.mark.parametrize("opening", [[], [call()]])
+async def test_a_switch_of_policy_midway(proxy, upstream, opening):
+    chat = Chat(proxy.url, ARMS["none"])
     if opening:
         upstream.will(reply(*opening))
         await chat.say("Look")
     upstream.will(reply(think("mine")), reply("Hello."))
     await chat.say(results_for(opening) or "Hi")
-    chat.headers = ARMS["airline"] | NAMED
+    chat.headers = ARMS["airline"]
     await chat.say("More")
-    assert thoughts_in(upstream.seen[-1]) == ["mine"] * restored
+    assert thoughts_in(upstream.seen[-1]) == ["mine"]
 
 
 @pytest.fixture

@@ -5,11 +5,13 @@ from collections import Counter
 
 import pytest
 
-from tests.support.chat import Chat, post, request, thoughts_in
-from tests.support.proxies import cli
-from tests.support.replies import call, error, reply, think
+from proxy.core.history.visits import Arrival
+from proxy.server import messages
+from tests.support.chat import NEW_MODEL, Chat, post, request, results_for, thoughts_in
+from tests.support.proxies import cli, until
+from tests.support.replies import call, error, reply, think, thinking
 
-BIRTHDAYS = {"Ann": "1990-01-01", "Bob": "1985-06-07"}
+FLIGHTS = {"Ann": "2027-01-01", "Bob": "2027-06-07"}
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +80,32 @@ async def test_other_words_after_a_failure_stay_in_the_chat(proxy, upstream, fai
     assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
 
 
+async def test_other_words_after_a_hang_up_stay_in_the_chat(proxy, upstream):
+    await (chat := Chat(proxy.url)).say("Hi")
+    upstream.will(reply("Never", fault="stall"))
+    waiting = asyncio.create_task(post(proxy.url, request(*chat.messages, "Oh", **chat.fields)))
+    await until(lambda: upstream.active)
+    waiting.cancel()
+    await until(lambda: len(proxy.log("turn")) == 2)
+    await chat.say("I meant this")
+    assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
+
+
+async def test_twins_with_signatures_may_answer_in_any_order(proxy, upstream):
+    chats = [Chat(proxy.url, model=NEW_MODEL) for _ in range(3)]
+    upstream.will(*[reply(thinking("hm"), "Hello.") for _ in chats])
+    first = [await names(proxy, chat, "Hi") for chat in chats]
+    assert [await names(proxy, chat, "More") for chat in reversed(chats)] == first[::-1]
+
+
+async def test_a_twin_keeps_its_name_over_lunch(proxy, monkeypatch):
+    ann, bob = Chat(proxy.url), Chat(proxy.url)
+    await names(proxy, ann, "Hi", "I am Ann")
+    first = await names(proxy, bob, "Hi")
+    monkeypatch.setattr(messages, "Arrival", lambda now, *rest: Arrival(now + 7200, *rest))
+    assert await names(proxy, bob, "I am Bob") == first
+
+
 async def test_after_a_call_an_edit_stays_in_its_chat(proxy, upstream):
     upstream.will(reply(call()))
     await (chat := Chat(proxy.url)).say("Look")
@@ -86,6 +114,26 @@ async def test_after_a_call_an_edit_stays_in_its_chat(proxy, upstream):
     del chat.messages[-2:]
     await chat.say("More")
     assert len({turn["conversation"] for turn in proxy.log("turn")}) == 1
+
+
+@pytest.mark.parametrize(
+    "systems",
+    [
+        ("Help Ann.", "Help Bob."),
+        ("Born 1990-01-01.", "Born 1985-06-07."),
+        ("Account 1234567890.", "Account 2098765432."),
+        ("Help April.", "Help June."),
+    ],
+)
+async def test_a_reply_that_never_came_through_the_proxy_gets_no_thought(proxy, upstream, systems):
+    example = {"role": "assistant", "content": [call()]}
+    results = {"role": "user", "content": results_for(example["content"])}
+    opening = ["An example", example, results, {"role": "assistant", "content": "Found."}, "Hi"]
+    upstream.will(reply(think("private")), reply("Hello."))
+    await post(proxy.url, request(*opening, system=systems[0]))
+    later = [*opening, {"role": "assistant", "content": "Hello."}, "More"]
+    await post(proxy.url, request(*later, system=systems[1]))
+    assert thoughts_in(upstream.seen[-1]) == []
 
 
 @pytest.mark.parametrize(
@@ -132,7 +180,7 @@ async def test_purging_one_customer_leaves_the_other(proxy, upstream):
 
 
 async def test_a_purged_customer_does_not_get_the_others_thought(proxy, upstream):
-    chats = {who: Chat(proxy.url, system=f"Born on {day}.") for who, day in BIRTHDAYS.items()}
+    chats = {who: Chat(proxy.url, system=f"Flies on {day}.") for who, day in FLIGHTS.items()}
     for who, chat in chats.items():
         upstream.will(reply(think(who)), reply("Hello."))
         (last,) = await names(proxy, chat, "Hi")

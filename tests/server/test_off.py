@@ -22,6 +22,12 @@ async def test_it_has_a_cost_and_a_user_and_passes_byte_for_byte(proxy, upstream
     assert proxy.log("turn") == []
 
 
+async def test_a_body_that_is_not_utf_8_is_for_the_upstream_to_judge(proxy, upstream):
+    body = json.dumps(request("Cafe")).encode().replace(b"Cafe", b"Caf\xe9")
+    await post(proxy.url, body, OFF)
+    assert upstream.received[0].data == body
+
+
 async def test_a_thread_that_is_switched_off_shows_no_think_call(proxy, upstream, stream):
     upstream.will(reply(think("a")), reply("Hello."), reply(think("b")), reply("Bye."))
     first = (await post(proxy.url, request("Hi", thread={"type": "create"}))).message()

@@ -9,8 +9,9 @@ import pytest
 
 from proxy.telemetry.metrics import Metrics
 from tests.support.chat import Chat, outline, post
+from tests.support.ports import refusing_port
 from tests.support.proxies import served
-from tests.support.redis import PASSWORD, free_port, redis_server
+from tests.support.redis import PASSWORD, redis_server
 from tests.support.replies import reply, text, think
 
 
@@ -38,7 +39,7 @@ async def test_a_bad_store(start, upstream, tmp_path, fault):
                 "BEGIN EXCLUSIVE"
             )
         elif fault == "redis down":
-            url = f"redis://:{PASSWORD}@127.0.0.1:{free_port()}"
+            url = f"redis://:{PASSWORD}@127.0.0.1:{refusing_port()}"
         else:
             url, redis = stack.enter_context(redis_server(tmp_path, "--maxmemory", "1"))
             if fault == "redis slow":

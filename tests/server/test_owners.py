@@ -161,7 +161,7 @@ async def test_a_routes_own_key_is_not_stored(start, upstream, monkeypatch):
 @pytest.mark.parametrize("by_first_release", [False, True])
 async def test_a_policy_takes_on_nobodys_key(start, upstream, tmp_path, by_first_release):
     (file := tmp_path / "mine.md").write_text("Check anything twice.")
-    proxy = await start(policies=tmp_path, policy="mine")
+    proxy = await start(policies=tmp_path, policy="mine", cache=False)
     first, second = Chat(proxy.url, bearer("anything")), Chat(proxy.url, bearer(NEW))
     for chat in (first, second):
         upstream.will(reply(thinking("hm"), "Hello."))

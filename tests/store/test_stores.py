@@ -15,6 +15,7 @@ import trustme
 from proxy.config import Config
 from proxy.errors import UserError
 from proxy.store import StoreError, interface, open_store
+from tests.support.ports import refusing_url
 from tests.support.proxies import cli
 from tests.support.redis import PASSWORD, redis_server
 
@@ -195,7 +196,7 @@ async def test_redis_is_found_again_after_a_failover(opened, tmp_path, old_one):
 
 def test_check_refuses_a_replica_and_leaves_nothing_lasting_in_a_primary(tmp_path):
     with redis_server(tmp_path) as (url, _), redis_server(tmp_path) as (primary, _):
-        words = ["check", "--upstream", "http://127.0.0.1:1", "--store", url]
+        words = ["check", "--upstream", refusing_url(), "--store", url]
         assert cli(*words).returncode == 0
         with redis.from_url(url) as client:
             assert all(client.pttl(key) <= 1 for key in client.scan_iter())

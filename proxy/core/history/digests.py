@@ -33,19 +33,16 @@ _ATTRIBUTION = "x-anthropic-billing-header:"
 _WHOLE_FLOAT = re.compile(rb"(?<=\d)\.0(?=[,}\]])")
 #: The fields that say what a block holds. Clients add and drop others as they echo it.
 _FIELDS = ("source", "title", "context", "tool", "tool_name", "file_id")
-_DAY_OR_MONTH = (
-    r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?|Jan(?:uary)?|Feb(?:ruary)?"
-    r"|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sept?(?:ember)?|Oct(?:ober)?"
-    r"|Nov(?:ember)?|Dec(?:ember)?"
-)
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_YEAR = r"20[2-9]\d"  # an earlier one is no clock's, and may be a customer's birthday
 _DATE_OR_TIME = re.compile(
     rf"""(?=[0-9A-W])(?:
-        \d{{1,2}}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[AaPp]\.?[Mm]\b)?  # 9:30:05.2 PM
-        | \d{{1,2}}\s?[AaPp][Mm]\b
-        | \d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}} | \d{{1,4}}[年月日時时分秒]
-        | \b[12]\d{{9}}(?:\d{{3}}|\.\d+)?\b  # seconds or milliseconds since 1970
-        | (?:\d{{1,2}}(?:st|nd|rd|th)?\s)?\b(?:{_DAY_OR_MONTH})\b
-          (?:[.,]?\s+\d{{1,4}}(?:st|nd|rd|th)?\b(?!:))*  # December 31st, 2026
+        \d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[AaPp]\.?[Mm]\b)? | \d\d?\s?[AaPp][Mm]\b
+        | {_YEAR}[-/.年]\d\d?[-/.月]\d\d? | \b\d\d?[-/.]\d\d?[-/.](?:20)?[2-9]\d\b
+        | \b(?:{_DAY}\s{_MONTH}|{_MONTH}\s{_DAY}),?\s{_YEAR}
+        | \b(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day\b|,)
+        | \b1[7-9]\d{{8}}(?:\d{{3}}|\.\d+)?\b  # seconds or milliseconds since 1970
     )""",
     re.VERBOSE,
 )

@@ -9,8 +9,11 @@
 A context is safe by construction: whoever holds it could have had the same thought. A place is
 looser, so it counts only while one context has been there. See `visits.py`.
 
-A place rests on the latest call with a random id and the messages since, and on the conversation's
-name with the user's id. With neither, it is the context without the prompt's dates and times.
+A reply has up to three places, and the first that anyone has been to decides:
+
+1. the latest call with a random id, and the messages since;
+2. the context without the arm, and without the prompt's dates and times;
+3. the conversation's name with the user's id.
 
 Keys are a stored format: a change here must keep finding what earlier releases stored.
 """
@@ -59,29 +62,37 @@ class Keys(NamedTuple):
     #: The keys of its hidden rounds, the most specific first.
     exact: tuple[bytes, ...]
     context: bytes
-    #: The keys of its visits.
-    places: tuple[bytes, ...]
+    #: The key of its visit at each of its places.
+    visits: tuple[bytes, ...]
 
 
 class Chain(NamedTuple):
     """A conversation so far, as digests."""
 
-    #: Who is asking, the arm, the tools and the system prompt.
+    #: Who is asking, the tools and the system prompt. The exact one has the arm too.
     root: Given
     context: bytes
-    place: bytes
-    #: The place starts at a call, and not at the root.
-    on_call: bool = False
+    undated: bytes
+    #: The key of the latest call with a random id, and a digest of all since. Or both are empty.
+    call: bytes = b""
+    since_call: bytes = b""
+
+    @property
+    def place(self) -> bytes:
+        return self.since_call or self.undated
 
     def after_given(self, given: Given) -> "Chain":
-        place = _then(self.place, given.loose if self.on_call else given.exact)
-        return Chain(self.root, _then(self.context, given.exact), place, self.on_call)
+        context, undated = _then(self.context, given.exact), _then(self.undated, given.exact)
+        since_call = self.call and _then(self.since_call, given.loose)
+        return Chain(self.root, context, undated, self.call, since_call)
 
     def after_reply(self, said: Said) -> "Chain":
         start = self._start_of(said)
-        place = said.call or _then(start.place, said.words)
-        on_call = bool(said.call) or start.on_call
-        return Chain(self.root, _then(start.context, said.whole), place, on_call)
+        context, undated = _then(start.context, said.whole), _then(start.undated, said.whole)
+        if said.call:
+            return Chain(self.root, context, undated, said.call, said.call)
+        since_call = start.call and _then(start.since_call, said.words)
+        return Chain(self.root, context, undated, start.call, since_call)
 
     def keys(self, scope: Scope, said: Said) -> Keys:
         """The keys of the reply that comes next."""
@@ -89,14 +100,13 @@ class Chain(NamedTuple):
         context = digest(start.context, scope.who, said.words)
         if said.call:
             return Keys((said.call,), context, (said.call + CALL_VISIT,))
-        bases = [start.place] if start.on_call or not scope.pair else []
-        bases += [scope.pair] if scope.pair else []
-        places = tuple([digest(base, scope.who, said.words) + PLACE_VISIT for base in bases])
+        places = [place for place in (start.since_call, start.undated, scope.pair) if place]
+        visits = tuple([digest(place, scope.who, said.words) + PLACE_VISIT for place in places])
         if not said.unique:
-            return Keys((context,), context, places)
+            return Keys((context,), context, visits)
         # A client may drop the blocks that make it unique, so it has its context as well.
         own = said.unique if said.is_signed else _then(context, said.unique)
-        return Keys((own, context), context, places)
+        return Keys((own, context), context, visits)
 
     def _start_of(self, said: Said) -> "Chain":
         """The caller may drop all that came before a summary, and the model sees none of it."""
@@ -130,6 +140,11 @@ class Echo:
     def keys(self) -> Keys:
         return self.before.keys(self.scope, self.said)
 
+    @property
+    def call_before(self) -> bytes:
+        """The key of the call that its first place rests on, if there is one."""
+        return b"" if self.said.call or self.said.summary else self.before.call
+
 
 class History:
     """The replies in a request. `arm` is its mode and policy. A thread's goes on from `start`."""
@@ -159,9 +174,13 @@ class History:
     def _root(self) -> Chain:
         fields, scope = self.request.fields, self.scope
         prompt = digests.of_prompt(fields.get("system"), fields.get("tools"))
-        asker = digest(scope.owner, scope.who, dumps(self.arm))
-        root = Given(_then(asker, prompt.exact), _then(asker, prompt.loose))
+        exact = digest(scope.owner, scope.who, prompt.exact, dumps(self.arm))
+        root = Given(exact, digest(scope.owner, scope.who, prompt.loose))
         return Chain(root, root.exact, root.loose)
+
+
+def is_place_visit(key: bytes) -> bool:
+    return key[16:] == PLACE_VISIT
 
 
 def thread_key(owner: bytes, message_id: str) -> bytes:

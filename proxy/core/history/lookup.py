@@ -3,15 +3,18 @@
 from collections import Counter
 from dataclasses import replace
 
-from proxy.core.history import old_keys, records, visits
-from proxy.core.history.keys import BEEN_HERE, EARLY, SHARED, Echo, History, policy_keys
+from proxy.core.history import old_keys, records
+from proxy.core.history.keys import BEEN_HERE, CALL_VISIT, EARLY, SHARED, Echo, History, policy_keys
 from proxy.core.history.records import Asking, PolicyRecord, ReplyRecord, Visit
+from proxy.core.history.visits import Landmark
 from proxy.core.policy.prompt import Policy
 from proxy.core.wire import notes
 from proxy.core.wire.blocks import has_thinking
 
 #: Each earlier reply that has a record, oldest first.
 Found = list[tuple[Echo, ReplyRecord]]
+#: How many of the latest replies may give a chat its name. An app may have written some itself.
+_LOOK_BACK = 4
 
 
 class Lookup:
@@ -19,8 +22,7 @@ class Lookup:
         self._history = history
         #: The records found, by where their echo starts.
         self._records: dict[int, ReplyRecord] = {}
-        #: What the store has answered so far.
-        self.stored: dict[bytes, bytes] = {}
+        self._stored: dict[bytes, bytes] = {}
         self.notes: list[str] = []
 
     def find(self, credential: bytes) -> Asking[Found]:
@@ -29,11 +31,12 @@ class Lookup:
         # A key is listed once for each echo that has it, so that each use counts as memory.
         keys = [key for echo in echoes for key in _exact_keys(echo)]
         texts = [echo for echo in echoes if not echo.said.call]
-        ends = [*echoes[:1], *echoes[-visits.LOOK_BACK :]]
-        keys += [place for echo in texts + ends for place in echo.keys.places]
+        ends = [*echoes[:1], *echoes[-_LOOK_BACK:]]
+        keys += [key for echo in texts + ends for key in echo.keys.visits]
+        keys += [echo.call_before + CALL_VISIT for echo in texts if echo.call_before]
         # A mark is read whenever its visit is, so that it lasts as long.
-        keys += [place + SHARED for echo in texts for place in echo.keys.places]
-        self.stored.update((yield keys))
+        keys += [key + SHARED for echo in texts for key in echo.keys.visits]
+        self._stored.update((yield keys))
         for echo in echoes:
             self._match(echo, _exact_keys(echo))
         yield from self._by_place([echo for echo in texts if echo.start not in self._records])
@@ -50,6 +53,16 @@ class Lookup:
             if echo.is_finished:
                 _, visit = self._first_visit(echo)
                 return visit if visit and visit.context == echo.keys.context else None
+        return None
+
+    def last_named(self) -> Landmark | None:
+        """The latest reply whose visit has a name that the proxy gave."""
+        for echo in reversed(self._history.echoes[-_LOOK_BACK:]):
+            key, visit = self._first_visit(echo)
+            if visit and visit.name:
+                record = self._records.get(echo.start)
+                own_name = record.conversation if record and echo.said.unique else ""
+                return Landmark(echo, key, visit, self._follows_own_call(echo), own_name)
         return None
 
     def signed_policy(self, found: Found, mode: str, policy: Policy) -> Asking[Policy]:
@@ -71,9 +84,9 @@ class Lookup:
 
     def _match(self, echo: Echo, keys: tuple[bytes, ...]) -> None:
         for key in keys:
-            if key not in self.stored:
+            if key not in self._stored:
                 continue
-            record = records.decode_reply(self.stored[key])
+            record = records.decode_reply(self._stored[key])
             if record is None:
                 self.notes.append(notes.BAD_RECORD)
             elif echo.said.call or record.fits(echo.blocks):
@@ -84,17 +97,17 @@ class Lookup:
         """Take the record of the one context that has been at a reply's place."""
         moved, in_doubt = [], []
         for echo in echoes:
-            place, visit = self._first_visit(echo)
+            key, visit = self._first_visit(echo)
             if visit is None or visit.context == echo.keys.context:
                 continue
-            if place + SHARED in self.stored:
+            if key + SHARED in self._stored:
                 in_doubt.append(echo.keys.context + BEEN_HERE)
             else:
                 moved.append((echo, visit.context))
         if not moved and not in_doubt:
             return
-        self.stored.update((yield [context for _, context in moved] + in_doubt))
-        if any(key not in self.stored for key in in_doubt):
+        self._stored.update((yield [context for _, context in moved] + in_doubt))
+        if any(key not in self._stored for key in in_doubt):
             self.notes.append(notes.PLACE_SHARED)
         # An app may repeat a reply in its own words, and a record belongs in a history only once.
         uses = Counter(context for _, context in moved)
@@ -104,14 +117,19 @@ class Lookup:
                 self._match(echo, (context,))
 
     def _first_visit(self, echo: Echo) -> tuple[bytes, Visit | None]:
-        """The most specific of its places that anyone has been to, and the first visit there."""
-        place = next((place for place in echo.keys.places if place in self.stored), b"")
-        return place, records.decode(self.stored.get(place), Visit)
+        """The first visit at the place that decides, and its key."""
+        keys = echo.keys.visits
+        if echo.call_before and not self._follows_own_call(echo):
+            keys = keys[1:]
+        key = next((key for key in keys if key in self._stored), b"")
+        return key, records.decode(self._stored.get(key), Visit)
+
+    def _follows_own_call(self, echo: Echo) -> bool:
+        """An example that an app pastes into every chat looks as random, but was not made here."""
+        return echo.call_before + CALL_VISIT in self._stored
 
     def _is_unknown(self, echo: Echo) -> bool:
-        if echo.start in self._records:
-            return False
-        return not any(place in self.stored for place in echo.keys.places)
+        return echo.start not in self._records and not self._first_visit(echo)[0]
 
 
 def _exact_keys(echo: Echo) -> tuple[bytes, ...]:

@@ -25,10 +25,11 @@ def find(history: History, unknown: list[Echo], owner: bytes) -> Asking[dict[int
 
     found = {}
     for echo, keys, own_arms in wanted:
+        if own_arms + b"p" in stored:  # this arm's reply hid nothing, so `shared` is another's
+            keys.pop()
         data = next((stored[key] for key in keys if key in stored), None)
         record = records.decode(data, ReplyRecord)
-        had_no_thought = own_arms + b"p" in stored
-        if record is None or had_no_thought or not record.fits(echo.blocks):
+        if record is None or not record.fits(echo.blocks):
             continue
         made = records.tag(record.conversation)
         if (yield {own_arms + CLAIM: dumps(Claim(made, echo.keys.context))}):
@@ -36,7 +37,9 @@ def find(history: History, unknown: list[Echo], owner: bytes) -> Asking[dict[int
         name = "" if history.scope.label else record.conversation
         visit = dumps(Visit(made, echo.keys.context, 0, name))
         moved = dict.fromkeys(echo.keys.exact, dumps(record))
-        yield from visits.keep(moved | dict.fromkeys(echo.keys.places, visit))
+        if echo.said.call or echo.call_before or history.scope.pair:  # or it needed its context
+            moved |= dict.fromkeys(echo.keys.visits, visit)
+        yield from visits.keep(moved)
         found[echo.start] = record
     return found
 

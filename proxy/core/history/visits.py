@@ -1,4 +1,4 @@
-"""Every reply leaves a visit at its place. That keeps places safe, and gives chats their names.
+"""Every reply leaves a visit at its places. That keeps places safe, and gives chats their names.
 
 The first visit says which context has been there. When a second context reaches the same place,
 the place is marked as shared, and from then on only contexts count.
@@ -12,15 +12,13 @@ from typing import NamedTuple
 
 from proxy.core.history import records
 from proxy.core.history.digests import digest
-from proxy.core.history.keys import BEEN_HERE, CLAIM, PLACE_VISIT, SHARED, Echo, History
-from proxy.core.history.records import Asking, Claim, Stored, Visit
+from proxy.core.history.keys import BEEN_HERE, CLAIM, SHARED, Echo, History, is_place_visit
+from proxy.core.history.records import Asking, Claim, Visit
 from proxy.core.wire.codec import dumps
 
-#: How many of the latest replies may give a chat its name. An app may have written some itself.
-LOOK_BACK = 4
-#: A waiting list takes so many twins in so many seconds, and the latest three lists are read.
-_LIST_LENGTH = 64
-_LIST_SECONDS = 600
+#: A place has a waiting list for each day and, once that is full, one for each ten minutes.
+_DAY, _A_WHILE = 86400, 600
+_LIST_LENGTH = 48
 
 
 class Arrival(NamedTuple):
@@ -34,114 +32,101 @@ class Arrival(NamedTuple):
     is_turn: bool = True
 
 
-class Seat(NamedTuple):
-    """The name that a turn has claimed, and the reply that it goes on from."""
+class Landmark(NamedTuple):
+    """The reply that a chat takes its name from, and the first visit at its place."""
 
-    name: str
-    place: bytes
-    context: bytes
+    echo: Echo
+    key: bytes
+    visit: Visit
+    follows_own_call: bool
+    #: The name in its record, if a signature or a server call shows that record to be its own.
+    own_name: str
 
 
 def keep(new: dict[bytes, bytes]) -> Asking[None]:
     """Store a reply's records, and deal with each place where another visit came first."""
-    taken = yield new
-    for place, data in taken.items():
-        ours = records.decode(new[place], Visit) if place[16:] == PLACE_VISIT else None
-        if ours is None:
-            continue
-        first = records.decode(data, Visit)
+    there_first = yield new
+    for key in filter(is_place_visit, there_first):
+        ours, first = records.decode(new[key], Visit), records.decode(there_first[key], Visit)
+        assert ours
         if first is None or first.context != ours.context:
             # The mark must outlast a purge of this conversation, or it could get the other's.
             made = ours.made if first and first.made == ours.made else ""
             yield {
-                place + SHARED: records.placeholder(made),
+                key + SHARED: records.placeholder(made),
                 ours.context + BEEN_HERE: records.placeholder(ours.made),
             }
         if ours.name and first and first.name != ours.name:
-            yield from _join_list(place, new[place], ours.at)
+            yield from _join_list(key, ours, ours.at)
 
 
-def claim_seat(history: History, stored: Stored, arrival: Arrival) -> Asking[Seat | None]:
-    """Name a chat that has no label. Returns None if none of its latest replies left a name."""
-    echoes = history.echoes
-    for number in reversed(range(len(echoes))[-LOOK_BACK:]):
-        keys = echoes[number].keys
-        visit = records.decode(stored.get(keys.places[0]), Visit)
-        if visit and visit.name:
-            name = visit.name
-            if arrival.is_turn:
-                name = yield from _claim_name(history, number, visit, arrival)
-            return Seat(name, keys.places[0], keys.context)
-    return None
+def claim_name(history: History, start: Landmark, arrival: Arrival) -> Asking[str]:
+    """Claim a visit for this turn. If others have claimed them all, it starts a conversation."""
+    echo, first = start.echo, start.visit
+    later = [each for each in history.echoes if each.start > echo.start]
+    request = history.chain.root.loose
+    # After a call there are no twins, so an edit or a side request belongs to the same chat.
+    if not start.follows_own_call:
+        request = digest(request, (later[0].given if later else history.given).exact)
+
+    def claim(key: bytes, visit: Visit) -> Asking[bool]:
+        there_first = yield {key + CLAIM: dumps(Claim(visit.made, request, arrival.new_name))}
+        return not there_first
+
+    # Nearly always there is no twin, and the first visit is this chat's own.
+    is_fresh = first.context == echo.keys.context and arrival.now - first.at < _A_WHILE
+    is_likely = (is_fresh or echo.said.call) and start.own_name in ("", first.name)
+    if is_likely and (yield from claim(start.key, first)):
+        return first.name
+
+    visits = yield from _candidates(start, arrival.now)
+    stored = yield [key + CLAIM for key in visits]
+    claims = {key: records.decode(stored.get(key + CLAIM), Claim) for key in visits}
+    repeated = [visits[key].name for key, each in claims.items() if each and each.way == request]
+    if repeated and later and later[0].is_finished:  # it claimed this when it was answered
+        return repeated[0]
+    # A request that repeats another may be a twin's, so it takes a free visit if there is one.
+    free = [key for key in visits if claims[key] is None]
+    for key in sorted(free, key=lambda key: visits[key].name not in repeated):
+        if (yield from claim(key, visits[key])):
+            return visits[key].name
+    if repeated:
+        return repeated[0]
+    return arrival.new_name if visits else start.own_name
 
 
-def give_back(seat: Seat, now: float) -> Asking[None]:
-    """After a turn that failed, the user may try other words. A twin takes this seat last."""
-    visit = Visit(records.tag(seat.name), seat.context, 0, seat.name)
-    yield from _join_list(seat.place, dumps(visit), now)
+def give_back(start: Landmark, name: str, now: float) -> Asking[None]:
+    """After a turn with no reply, the user may try other words. A twin takes this visit last."""
+    yield from _join_list(
+        start.key, Visit(records.tag(name), start.echo.keys.context, 0, name), now
+    )
 
 
-def _claim_name(history: History, number: int, first: Visit, arrival: Arrival) -> Asking[str]:
-    """Go on from this echo. A request that finds every visit claimed starts a new conversation."""
-    echo, *later = history.echoes[number:]
-    place, way = echo.keys.places[0], _way(history, echo, later)
-
-    def claim(key: bytes, visit: Visit) -> dict[bytes, bytes]:
-        return {key + CLAIM: dumps(Claim(visit.made, way, arrival.new_name))}
+def _candidates(start: Landmark, now: float) -> Asking[dict[bytes, Visit]]:
+    """The visits that may be this chat's, the likeliest first."""
+    lists = [(_DAY, 0), (_DAY, 1), (_A_WHILE, 0), (_A_WHILE, 1), (_A_WHILE, 2)]
+    stored = yield [key for span, age in lists for key in _list(start.key, span, now - age * span)]
+    decoded = [(key, records.decode(data, Visit)) for key, data in stored.items()]
+    visits = [(start.key, start.visit), *[(key, visit) for key, visit in decoded if visit]]
+    if start.own_name:
+        return {key: visit for key, visit in visits if visit.name == start.own_name}
+    same_context = [each for each in visits if each[1].context == start.echo.keys.context]
 
     def turn_order(visit: Visit) -> tuple[bool, float]:
         """Twins most likely answer in the order in which they asked, unless they have left."""
-        has_left = arrival.now - visit.at > _LIST_SECONDS
+        has_left = now - visit.at > _A_WHILE
         return has_left, -visit.at if has_left else visit.at
 
-    # Nearly always there is no twin, and the first visit is this chat's own.
-    is_likely = first.context == echo.keys.context and arrival.now - first.at <= _LIST_SECONDS
-    if (is_likely or echo.said.call) and not (yield claim(place, first)):
-        return first.name
-
-    visits = {place: first} | (yield from _read_lists(place, arrival.now))
-    same_context = {key: each for key, each in visits.items() if each.context == echo.keys.context}
-    visits = same_context or visits
-    claims = yield [key + CLAIM for key in visits]
-    free, claimed_alike = [], None
-    for key, visit in sorted(visits.items(), key=lambda item: turn_order(item[1])):
-        if (holder := records.decode(claims.get(key + CLAIM), Claim)) is None:
-            free.append(key)
-        elif holder.way == way:
-            claimed_alike = visit.name
-    free.sort(key=lambda key: visits[key].name != claimed_alike)  # what it gave back comes first
-    # A request that was answered has claimed already. A repeated one may be a twin's.
-    was_answered = bool(later) and later[0].is_finished
-    for key in [] if claimed_alike and was_answered else free:
-        if not (yield claim(key, visits[key])):
-            return visits[key].name
-    return claimed_alike or arrival.new_name
+    return dict(sorted(same_context or visits, key=lambda each: turn_order(each[1])))
 
 
-def _way(history: History, echo: Echo, later: list[Echo]) -> bytes:
-    """How a request goes on from a reply.
-
-    After a call there are no twins, so an edit or a side request belongs to the same chat.
-    """
-    root = history.chain.root.loose
-    if echo.said.call or echo.before.on_call:
-        return root
-    return digest(root, (later[0].given if later else history.given).exact)
-
-
-def _join_list(place: bytes, visit: bytes, now: float) -> Asking[None]:
-    seats = _seats(place, now)
-    occupied = yield seats
-    for seat in seats:
-        if seat not in occupied and not (yield {seat: visit}):
+def _join_list(place: bytes, visit: Visit, now: float) -> Asking[None]:
+    keys = _list(place, _DAY, now) + _list(place, _A_WHILE, now)
+    occupied = yield keys
+    for key in keys:
+        if key not in occupied and not (yield {key: dumps(visit)}):
             return
 
 
-def _read_lists(place: bytes, now: float) -> Asking[dict[bytes, Visit]]:
-    stored = yield [seat for age in range(3) for seat in _seats(place, now - age * _LIST_SECONDS)]
-    visits = {seat: records.decode(data, Visit) for seat, data in stored.items()}
-    return {seat: visit for seat, visit in visits.items() if visit}
-
-
-def _seats(place: bytes, now: float) -> list[bytes]:
-    return [b"%b%d.%d" % (place, now // _LIST_SECONDS, seat) for seat in range(_LIST_LENGTH)]
+def _list(place: bytes, span: int, now: float) -> list[bytes]:
+    return [b"%b%d.%d.%d" % (place, span, now // span, n) for n in range(_LIST_LENGTH)]

@@ -11,6 +11,7 @@ takes ten minutes to answer. So an `Account` keeps what they really saved, and t
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -35,7 +36,8 @@ _READ_SAVES, _WRITE_COSTS = 0.9, 0.25
 #: The share of a caller's input that may be lost in finding out whether markers pay again.
 _ALLOWANCE = 0.02
 #: In turns' worth of input. With more credit, an app that has changed would lose for too long.
-_MOST_CREDIT = 4
+_MOST_CREDIT = 25
+_BYTES_A_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -43,6 +45,17 @@ class Account:
     """What markers have saved on one kind of request, in input tokens."""
 
     credit: float = 0
+    #: The upstream does not take them.
+    is_refused: bool = False
+
+    @contextmanager
+    def stake(self, size: int) -> Iterator[None]:
+        """Count a running request of so many bytes as lost, or a batch could all bet at once."""
+        self.credit -= _WRITE_COSTS * size / _BYTES_A_TOKEN
+        try:
+            yield
+        finally:
+            self.credit += _WRITE_COSTS * size / _BYTES_A_TOKEN
 
     def settle(self, usage: Mapping[str, int]) -> None:
         """Take in a turn's billed tokens, whether or not it had markers."""
@@ -72,14 +85,15 @@ def decide(request: Request, has_tools: bool) -> str:
     return "one_shot" if is_opening and not may_call else "added"
 
 
-def mark_system(request: Request) -> None:
-    """Without a system prompt, the tools are the end of what every request shares."""
+def mark_system(request: Request) -> Json:
+    """Mark the system prompt, or without one the tools. Returns that field as it was."""
     for key in ("system", "tools"):
         if value := request.get(key):
             blocks = as_blocks(value) if key == "system" else value
             if marked := _marked(blocks):
                 request.fields[key] = marked
-                return
+                return {key: value}
+    return {}
 
 
 def mark_messages(pieces: list[bytes], has_container: bool) -> list[bytes]:

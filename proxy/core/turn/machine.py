@@ -7,7 +7,7 @@ gets the verdicts and calls `reviewed`, which returns the real end.
 | state         | on            | goes to                                                        |
 |---------------|---------------|----------------------------------------------------------------|
 | FIRST_DUE     | `start_round` | READING_FIRST                                                  |
-| READING_FIRST | `NextRound`   | LATER_DUE, or FIRST_DUE if the history's thinking was rejected |
+| READING_FIRST | `NextRound`   | LATER_DUE, or FIRST_DUE if thinking or markers were rejected    |
 | LATER_DUE     | `start_round` | READING_LATER                                                  |
 | READING_LATER | `NextRound`   | LATER_DUE                                                      |
 | READING_*     | `Review`      | REVIEWING                                                      |
@@ -506,6 +506,8 @@ class TurnMachine:
         self._usage_incomplete |= began or accepted
         if first and not began and failure.rejects_thinking() and self._plan.drop_thinking():
             self._note(notes.THINKING_DROPPED)
+            return self._next_round(NextRound(), State.FIRST_DUE)
+        if first and not began and failure.rejects_markers() and self._plan.drop_markers():
             return self._next_round(NextRound(), State.FIRST_DUE)
         if not first and not began and failure.code() == "thread_not_found":
             return self._thread_lost(failure)

@@ -106,7 +106,7 @@ def _turn_records(plan: Plan, turn: _WholeTurn) -> dict[bytes, bytes]:
         name = "" if options.label else plan.conversation
         made, now = records.tag(plan.conversation), options.arrival.now
         stored = dict.fromkeys(
-            keys.places, dumps(Visit(made, keys.context, now, name, turn.cached))
+            keys.visits, dumps(Visit(made, keys.context, now, name, turn.cached))
         )
         record = _reply_record(plan, turn.steps, shown)
         thinks = record.showed_thinking or any(has_thinking(s.content) for s in record.steps)

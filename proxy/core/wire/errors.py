@@ -60,6 +60,7 @@ _ERROR_TYPE = re.compile(r"\w{1,40}")
 #: The SDKs recover by these, so a masked error keeps them.
 _RECOVERY_CODES = ("thread_not_found", "thread_unsupported_request")
 _NAMED_ERROR = re.compile(rb"event: ?error")
+_MARKERS_REJECTED = re.compile(rb"cache_control|prompt.caching", re.IGNORECASE)
 _THINKING_REJECTED = re.compile(
     rb"cannot be modified|bound to a different conversation|invalid\W+(signature|data)\W+in",
     re.IGNORECASE,
@@ -121,6 +122,10 @@ class Failure:
             and b"thinking" in self.body
             and bool(_THINKING_REJECTED.search(self.body))
         )
+
+    def rejects_markers(self) -> bool:
+        """Bedrock answers 403 for a model or a role that may not cache."""
+        return self.status in (400, 403, 422) and bool(_MARKERS_REJECTED.search(self.body))
 
     def quotes(self, hidden: Iterable[str]) -> bool:
         return is_quoted(self.body, hidden)

@@ -42,7 +42,7 @@ def history(*messages, scope=b"key"):
 
 def stored(blocks, *before, scope=b"key"):
     so_far = history(*before, scope=scope)
-    return so_far.chain.keys(so_far.scope, of_reply(scope, blocks)).places
+    return so_far.chain.keys(so_far.scope, of_reply(scope, blocks)).visits[0]
 
 
 def exchange(*blocks):
@@ -52,7 +52,8 @@ def exchange(*blocks):
 
 def found(block, echo, scope=b"key"):
     return (
-        stored([block], "Hi") == history("Hi", *exchange(echo), scope=scope).echoes[0].keys.places
+        stored([block], "Hi")
+        == history("Hi", *exchange(echo), scope=scope).echoes[0].keys.visits[0]
     )
 
 
@@ -62,7 +63,7 @@ def test_a_rewritten_input_keeps_the_reply_and_those_after_it(name, written, ech
     # A thread or a resumed session can hold the call in one form first, and the other later.
     keys = stored([text("Done.")], "Hi", *exchange(call(name, ID, **written)))
     later = history("Hi", *exchange(call(name, ID, **echoed)), *exchange(text("Done.")))
-    assert later.echoes[1].keys.places == keys
+    assert later.echoes[1].keys.visits[0] == keys
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_a_call_finds_its_rounds_whatever_stands_beside_it():
 
 
 def after_rejected_thinking():
-    chat = Conversation(policy=Policy("ours", "Old rules."), **SIGNED)
+    chat = Conversation(policy=Policy("ours", "Old rules."), route={"cache": False}, **SIGNED)
     chat.say("Hi", reply(thinking("hm"), "Hello."))
     chat.say("More", REJECTED, reply("Yes."))
     return chat

@@ -1,5 +1,6 @@
 """Where `cache` puts its markers, and that they change nothing else."""
 
+import asyncio
 import json
 import random
 
@@ -10,7 +11,8 @@ from proxy.core.policy.prompt import BARE
 from tests.support.chat import LOOKUP, Chat, results_for
 from tests.support.conversations import random_turn
 from tests.support.core import Conversation
-from tests.support.replies import call, reply, text, think
+from tests.support.proxies import until
+from tests.support.replies import call, error, reply, text, think
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
 ON, OFF = {"cache": True}, {"cache": False}
@@ -41,6 +43,7 @@ def test_the_system_prompt_and_each_rounds_last_message_are_marked(stream):
         ("claude-sonnet-4-6", {}, True),
         ("us.anthropic.claude-sonnet-4-6", {}, True),
         ("qwen3", {}, False),
+        ("anthropic.claude-3-haiku-20240307-v1:0", {}, False),
         ("my-deployment", ON, True),
         ("claude-sonnet-4-6", OFF, False),
     ],
@@ -56,6 +59,26 @@ async def test_off_is_marked_only_as_an_arm(start, upstream, toml, marked):
     upstream.will(reply("Hello."))
     await Chat((await start(toml)).url, {"x-think-conversation": "1"}).say("Hi")
     assert bool(markers(upstream.bodies[0])) == marked
+
+
+async def test_an_upstream_that_refuses_markers_gets_none(start, upstream, stream):
+    refusal = error(400, "invalid_request_error", "system.0.cache_control: Extra inputs")
+    upstream.model = lambda body: refusal if markers(body) else reply("Hello.")
+    proxy = await start()
+    for _ in range(2):
+        await Chat(proxy.url, system="Be kind.", stream=stream).say("Hi")
+    assert [bool(markers(body)) for body in upstream.bodies] == [True, False, False]
+    assert [turn["cache"] for turn in proxy.log("turn")] == ["refused"] * 2
+
+
+async def test_of_a_batch_that_comes_at_once_only_one_bets_on_markers(start, upstream):
+    proxy, gate = await start(), asyncio.Event()
+    upstream.model = lambda _: reply("Hello.", gate=gate)
+    batch = asyncio.gather(*(Chat(proxy.url).say(f"Sort item {n}") for n in range(10)))
+    await until(lambda: len(upstream.bodies) == 10)
+    gate.set()
+    await batch
+    assert sum(bool(markers(body)) for body in upstream.bodies) == 1
 
 
 async def test_markers_stop_in_debt_and_come_back_once_they_pay(start, upstream):
