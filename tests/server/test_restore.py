@@ -177,7 +177,8 @@ async def test_the_callers_edits_win(proxy, upstream, kept):
     assert proxy.notes() == ["reply_edited"]
 
 
-async def test_a_miss_goes_up_as_the_caller_sent_it(proxy, upstream):
+async def test_a_miss_goes_up_as_the_caller_sent_it(start, upstream):
+    proxy = await start(cache=False)
     upstream.will(reply(think("x")), reply("Sure."))
     chat = Chat(proxy.url)
     await chat.say("Hi")
@@ -221,7 +222,7 @@ async def test_an_edited_policy_applies_at_once_except_to_signed_thinking(
     start, upstream, tmp_path
 ):
     (file := tmp_path / "mine.md").write_text("Version one.")
-    proxy = await start(policies=tmp_path, policy="mine")
+    proxy = await start(policies=tmp_path, policy="mine", cache=False)
     plain, signed = Chat(proxy.url), Chat(proxy.url)
     upstream.will(reply(think("x")), reply("Sure."), reply(thinking("t"), "Sure."))
     await plain.say("Plain")
@@ -229,7 +230,7 @@ async def test_an_edited_policy_applies_at_once_except_to_signed_thinking(
     file.write_text("Version two, corrected.")
     await plain.say("More")
     assert upstream.seen[-1]["system"] == [text("Version two, corrected.")]
-    signed.url = (await start(policies=tmp_path, policy="mine")).url
+    signed.url = (await start(policies=tmp_path, policy="mine", cache=False)).url
     for _ in range(2):
         await signed.say("More")
         assert upstream.seen[-1]["system"] == [text("Version one.")]

@@ -73,7 +73,8 @@ async def test_a_cut_thought_beside_the_callers_call_finishes(proxy, upstream, s
     assert (message["content"], message["stop_reason"]) == ([own], "max_tokens")
 
 
-async def test_an_empty_end_is_dropped_and_tried_once_more(proxy, upstream, stream):
+async def test_an_empty_end_is_dropped_and_tried_once_more(start, upstream, stream):
+    proxy = await start(cache=False)
     upstream.will(reply(think("all said here")), reply(thinking("hm")), reply("Here it is."))
     chat = Chat(proxy.url, stream=stream)
     assert (await chat.say("Hi"))["content"][-1] == text("Here it is.")
