@@ -6,7 +6,7 @@ from typing import Any
 
 from proxy.core.wire.codec import dumps
 from proxy.guards.cel.syntax import Node, parse, walk
-from proxy.guards.cel.values import TYPES, Maybe
+from proxy.guards.cel.values import TYPES, Maybe, Quotient
 from proxy.guards.unknown import Unknown
 
 _LONGEST = 300
@@ -63,4 +63,6 @@ def as_json(value: Any) -> Any:
             return f"{value.total_seconds():.15g}s"
         case type():
             return next((name for name in TYPES if TYPES[name] is value), value.__name__)
+        case Quotient():
+            return int(value)
     return value if value is None or isinstance(value, int | float) else str(value)

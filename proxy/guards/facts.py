@@ -18,6 +18,16 @@ LOST = "[not in the log]"
 #: Stands for any number of messages that are not in the log.
 HOLE: Json = {"role": "user", "content": [{"type": "lost"}]}
 
+_NOT_LOGGED = Unknown("a part of the conversation is not in the log", "lost")
+_COMPACTED = Unknown("a part of the conversation was replaced by a summary")
+_IN_PROSE = Unknown("the app sends its earlier calls and their results as prose")
+#: How Claude Code and LangChain begin the text that replaces older messages.
+_SUMMARY = (
+    "This session is being continued from a previous conversation"
+    "|Here is a summary of the conversation to date"
+)
+_HAS_SUMMARY = re.compile(rf"^\s?({_SUMMARY})", re.MULTILINE)
+
 #: The tags in which Claude Code adds text of its own to a user's message.
 _TAGS = (
     "system-reminder|task-notification|local-command-[a-z]+|bash-std[a-z]+|ide_[a-z_]+"
@@ -27,9 +37,10 @@ _ADDED = re.compile(rf"<({_TAGS})>.*?(</\1>\s*|\Z)", re.DOTALL)
 #: A block that the harness wrote whole. A file that it quotes may hold the closing tag too.
 _ADDED_BLOCK = re.compile(
     rf"\s*(<({_TAGS})>.*</\2>\s*\Z"
-    r"|This session is being continued from|Base directory for this skill:|Stop hook feedback:"
+    rf"|{_SUMMARY}|This session is being continued from"
+    r"|Base directory for this skill:|Stop hook feedback:"
     r"|\[Request interrupted by user|Tool loaded\.\Z"
-    r"|Here is a summary of the conversation to date|Validation feedback:)",  # LangChain, Pydantic
+    r"|Validation feedback:)",  # Pydantic AI
     re.DOTALL,
 )
 #: With tool search, Claude Code declares a tool only once it is loaded. Until then it lists it so.
@@ -38,16 +49,21 @@ _OPENING, _CLOSING = "<system-reminder>", "</system-reminder>"
 _LEADING = re.compile(rf"\s*{_OPENING}")
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     name: str
     input: Any
     id: str = field(default="", compare=False)
     toolset: str = ""
-    #: The blocks of its result. None until it has finished.
-    content: list[Json] | None = None
+    #: The `content` of its result. None until it has finished.
+    content: Any = None
     #: The app has marked its result as an error.
     is_error: bool = False
+
+    @classmethod
+    def of(cls, block: Json) -> "Call":
+        toolset = str(block.get("toolset_name") or "")
+        return cls(str(block.get("name")), block.get("input") or {}, str(block.get("id")), toolset)
 
     @property
     def names(self) -> list[str]:
@@ -56,29 +72,23 @@ class Call:
             return [self.name]
         return [self.name, self.toolset, f"{self.toolset}.{self.name}"]
 
-    @cached_property
+    @property
     def parts(self) -> list[str]:
         """The texts of its result, less what the harness has added."""
-        return [text for text in map(_without_reminders, _texts(self.content)) if text]
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.parts)
+        texts = [self.content] if type(self.content) is str else _texts(self.content)
+        return [text for text in map(_without_reminders, texts) if text]
 
     @property
     def beginning(self) -> str:
-        words = " ".join(self.text[:200].split())
+        words = " ".join("\n".join(self.parts)[:200].split())
         return f'"{words[:80]}…"' if len(words) > 80 else f'"{words}"'
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What an earlier call came to."""
+class Gap:
+    """Stands for any number of calls or messages that are gone."""
 
-    #: Data, `Text` or `Unknown`.
-    result: Any
-    #: By the app's mark or the result's own words. None if they leave it open.
-    failed: bool | None
+    cause: Unknown
 
 
 class Conversation:
@@ -128,20 +138,31 @@ class Conversation:
         return Tools(definitions) if definitions else None
 
     @cached_property
-    def said(self) -> list[Any]:
-        """The user's own words, for each message that has any."""
-        texts = [users_words(blocks) for speaker, blocks in self.messages if speaker == "user"]
-        return [self.known(text, "a message of the user's") for text in texts if text]
+    def said(self) -> list[Any] | Unknown:
+        """The user's own words, for each message that has any, and a `Gap` for those gone."""
+        if Gap(_IN_PROSE) in self._gaps.values():
+            return _IN_PROSE
+        said: list[Any] = []
+        for at, (speaker, blocks) in enumerate(self.messages):
+            if at in self._gaps:
+                said.append(self._gaps[at])
+            if speaker == "user" and (words := users_words(blocks)):
+                said.append(self.known(words, "a message of the user's"))
+        return said
 
     @cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[Call | Gap]:
         """The app's calls, oldest first."""
-        calls: list[Call] = []
+        calls: list[Call | Gap] = []
         unfinished: dict[str, Call] = {}  # some servers use an id again in a later turn
-        for speaker, blocks in self.messages:
+        gaps = self._gaps
+        for at, (speaker, blocks) in enumerate(self.messages):
+            if at in gaps:
+                calls.append(gaps[at])
             if speaker == "assistant":
-                for call in map(_call, live_calls(blocks)):
-                    if call.name != THINK:
+                for block in live_calls(blocks):
+                    if block.get("name") != THINK:
+                        call = Call.of(block)
                         calls.append(call)
                         unfinished[call.id] = call
                 continue
@@ -150,23 +171,31 @@ class Conversation:
                 if block["type"] == "tool_result" and block.get("status") != "running":
                     answered = unfinished.pop(str(block.get("tool_use_id")), None)
                     if answered:
-                        answered.content = as_blocks(block.get("content"))
+                        answered.content = block.get("content") or ""
                         answered.is_error = is_failure(block)
         return calls
 
     @cached_property
-    def calls_before_hole(self) -> int | None:
-        """How many of `calls` come before the last `HOLE`. None if there is none."""
-        if not self._has_gaps or HOLE not in self._messages:
-            return None
-        last = max(at for at, message in enumerate(self._messages) if message == HOLE)
-        return len(Conversation(self._messages[:last]).calls)
-
-    @cached_property
-    def has_calls_in_prose(self) -> bool:
-        """smolagents sends its calls back as the assistant's words, and results as the user's."""
-        blocks = (b for speaker, blocks in self.messages if speaker == "assistant" for b in blocks)
-        return any(b["type"] == "text" and "Calling tools:\n[{'id': " in b["text"] for b in blocks)
+    def _gaps(self) -> dict[int, Gap]:
+        """By the position of the message that shows it."""
+        gaps = {}
+        has_replied = False
+        for at, (speaker, blocks) in enumerate(self.messages):
+            for block in blocks:
+                kind = block["type"]
+                if kind == "text":
+                    if speaker == "user" and _HAS_SUMMARY.search(block["text"]):
+                        gaps[at] = Gap(_COMPACTED)
+                    # smolagents sends calls as the assistant's words, and results as the user's.
+                    elif speaker == "assistant" and "Calling tools:\n[{'id': " in block["text"]:
+                        gaps[at] = Gap(_IN_PROSE)
+                # An app may keep what the API has summarised, and then nothing is missing.
+                elif kind == "compaction" and block.get("content") and not has_replied:
+                    gaps[at] = Gap(_COMPACTED)
+                elif kind == "lost" and self._has_gaps:
+                    gaps[at] = Gap(_NOT_LOGGED)
+            has_replied = has_replied or speaker == "assistant"
+        return gaps
 
     @cached_property
     def upstream_tools(self) -> set[str]:
@@ -176,6 +205,8 @@ class Conversation:
 
     def input_of(self, call: Call) -> Any:
         """The model can add any argument, so one that the tool does not list is no fact."""
+        if call.content == "[cleared]" and not call.input:  # LangChain may clear the input too
+            return Unknown(f"the input of {call.name} was cleared")
         given = self.known(call.input, f"the input of {call.name}")
         if type(given) is not dict:
             broken = Unknown(f"the input of {call.name} is not an object")
@@ -188,15 +219,17 @@ class Conversation:
             for key, value in given.items()
         }
 
-    def outcome_of(self, call: Call) -> Outcome:
+    def outcome_of(self, call: Call) -> tuple[Any, bool | None]:
+        """The result as data, `Text` or `Unknown`, and whether it failed, if it shows that."""
         if call.content is None:
-            return Outcome(Unknown(f"{call.name} has no result yet", is_pending=True), None)
+            return Unknown(f"{call.name} has no result yet", is_null=True), None
         result, failed = self._read(call, call.parts)
-        return Outcome(result, True if call.is_error else failed)
+        return result, call.is_error or failed
 
     def _read(self, call: Call, parts: list[str]) -> tuple[Any, bool | None]:
         what = f"the result of {call.name}"
-        lost = self.known(call.text, what)
+        whole = "\n".join(parts)
+        lost = self.known(whole, what)
         try:
             data, prose = results.read(parts)
         except results.Unreadable:
@@ -210,8 +243,8 @@ class Conversation:
                 return self._read(call, [result])
             return self.known(result, f"a part of {what}"), results.looks_failed(result, prose)
         if isinstance(lost, Unknown):
-            has_beginning = not data and not call.text.lstrip().startswith(LOST)
-            return lost, results.looks_failed(call.text, []) if has_beginning else None
+            has_beginning = not data and not whole.lstrip().startswith(LOST)
+            return lost, results.looks_failed(whole, []) if has_beginning else None
         if not prose and any(block["type"] != "text" for block in unwrapped(call.content)):
             return Unknown(f"{what} has no text"), False
         text = Text("\n".join(prose))
@@ -263,8 +296,3 @@ def _without_reminders(text: str) -> str:
 
 def _unreadable(call: Call) -> Unknown:
     return Unknown(f"the result of {call.name} can't be read as data. It begins {call.beginning}")
-
-
-def _call(block: Json) -> Call:
-    toolset = str(block.get("toolset_name") or "")
-    return Call(str(block.get("name")), block.get("input") or {}, str(block.get("id")), toolset)

@@ -11,10 +11,11 @@ from proxy.guards.unknown import Unknown
 
 #: How data begins. Text that begins so and does not parse is damaged, not prose.
 _DATA = re.compile(r"""\{\s*(["'\d]|\Z)|\[\s*([\[{"']|\Z)|\[\s*-?[\d.]+\s*,|\w+=['"]""")
-#: What Claude Code and LangChain leave where they have cleared or shortened a result.
+#: What Claude Code leaves where it has shortened a result, and a note such as `[cleared]` alone.
 _REMOVED = re.compile(
-    r"^(\[Old tool result content cleared\]|\[cleared\]|<persisted-output>|\[OUTPUT TRUNCATED"
-    r"|Error: result \(.{1,40}\) exceeds maximum allowed)",
+    r"^(\[Old tool result content cleared\]|\[OUTPUT TRUNCATED|<(persisted|truncated)-output>"
+    r"|Error: result \(.{1,40}\) exceeds maximum allowed)"
+    r"|(?i:\A\[[^\]]{0,60}\b(cleared|removed|omitted|pruned|truncated|left out)\b[^\]]*\]\Z)",
     re.MULTILINE,
 )
 #: Claude Code's words for an empty result.
@@ -36,6 +37,7 @@ _FAILURE = re.compile(
 )
 #: The call was begun, and nobody knows how far it got.
 _INTERRUPTED = re.compile(r"The tool call was interrupted|\[Request interrupted by user")
+_TELLING = frozenset(["iserror", "is_error", "error", "errors", "ok", "success", "status"])
 #: The fields of an object that is nothing but an error.
 _OF_AN_ERROR = re.compile("errors?|(status_)?code|status|message|details?|reason|type|ok|success")
 #: Each may be the status of the call, or of the payment or job that it has looked up.
@@ -62,11 +64,12 @@ def read(parts: list[str]) -> tuple[list[Any], list[str]]:
     prose = []
     for part in parts:
         values, rest = _leading_data(part.strip())
+        data += values
+        if not rest or _NO_OUTPUT.fullmatch(rest):
+            continue
         if _DATA.match(rest) or _REMOVED.search(rest):
             raise Unreadable
-        data += values
-        if rest and not _NO_OUTPUT.fullmatch(rest):
-            prose.append(rest if values else part)
+        prose.append(rest if values else part)
     if data and prose and not any(type(value) in (dict, list) for value in data):
         return [], parts  # a list of texts, of which some happen to be numbers
     return data, prose
@@ -79,11 +82,11 @@ def looks_failed(result: Any, prose: list[str]) -> bool | None:
         if _INTERRUPTED.match(words) or words[:20].rstrip().lower() in _DOUBTFUL_STATUS:
             return None
         return bool(_FAILURE.match(words))
-    if any(_FAILURE.match(words.lstrip()) for words in prose):
+    if prose and any(_FAILURE.match(words.lstrip()) for words in prose):
         return None
-    if type(result) is not dict:
+    if type(result) is not dict or _TELLING.isdisjoint(map(str.lower, result)):
         return False
-    fields = {str(key).lower(): value for key, value in result.items()}
+    fields = {key.lower(): value for key, value in result.items()}
     if fields.get("iserror") is True or fields.get("is_error") is True:
         return True
     has_error = any(fields.get(key) for key in ("error", "errors"))

@@ -128,7 +128,7 @@ class GuardReviewer:
             elif guard.when and _is_plainly_false(scope_of(at), guard.when):
                 continue
             elif guard.require:
-                finding = _evaluate(scope_of(at), guard.require)
+                finding = _evaluate(scope_of(at).passes, guard.require)
             else:
                 waiting.append(task)
                 continue
@@ -237,13 +237,13 @@ async def _within(seconds: float, who: str, answer: Awaitable[_Finding]) -> _Fin
 
 
 def _is_plainly_false(scope: "Scope", source: str) -> bool:
-    finding = _evaluate(scope, source)
+    finding = _evaluate(scope.holds, source)
     return not finding.passes and not finding.undecided
 
 
-def _evaluate(scope: "Scope", source: str) -> _Finding:
+def _evaluate(test: Callable[[str], bool], source: str) -> _Finding:
     try:
-        return _Finding(scope.holds(source))
+        return _Finding(test(source))
     except Undecided as missing:
         return _Finding(False, str(missing), undecided=True)
     except _UNREADABLE:

@@ -1,5 +1,6 @@
 """How guards say "I can't tell", which is never the same as "it didn't happen"."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,9 @@ class Undecided(Exception):
         super().__init__(why)
         self.kind = kind
 
+    def unknown(self) -> "Unknown":
+        return Unknown(str(self), self.kind)
+
 
 @dataclass(frozen=True)
 class Unknown:
@@ -22,19 +26,16 @@ class Unknown:
 
     why: str
     kind: Kind = "fact"
-    #: It is about a call that has no result yet.
-    is_pending: bool = False
+    #: What `== null` gives. It is how a rule asks whether a call is unfinished.
+    is_null: bool | None = None
 
     def error(self) -> Undecided:
         return Undecided(self.why, self.kind)
 
 
-@dataclass(frozen=True)
-class Doubt(Unknown):
-    """An unknown that is either true or false. A rule that holds both ways does not need it."""
-
-    #: What tells it from other doubts with the same words.
-    about: object = None
+def foremost(causes: Iterable[Unknown]) -> Unknown:
+    """The one to report. What a log has lost comes first, since it may have decided the rule."""
+    return max(causes, key=lambda cause: cause.kind == "lost")
 
 
 class Text(str):

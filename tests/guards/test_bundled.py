@@ -19,9 +19,9 @@ def step(name, result=None, **arguments):
     return {"name": name, "input": arguments, "result": result}
 
 
-async def stopped_by(guards, steps):
+async def stopped_by(guards, steps, before=()):
     """The guards that stop the last step. The steps with no result are its reply."""
-    history = []
+    history = list(before)
     for n, each in enumerate(each for each in steps if each["result"] is not None):
         result = each["result"]
         content = result if isinstance(result, str) else json.dumps(result)
@@ -246,6 +246,13 @@ async def test_the_airlines_rules(steps, expected):
 @pytest.mark.parametrize(("steps", "expected"), RETAIL_CASES)
 async def test_the_shops_rules(steps, expected):
     assert await stopped_by(RETAIL, steps) == expected
+
+
+@pytest.mark.parametrize(("guards", "cases"), [(AIRLINE, AIRLINE_CASES), (RETAIL, RETAIL_CASES)])
+async def test_after_a_compaction_the_agent_need_only_look_things_up_again(guards, cases):
+    summary = {"role": "assistant", "content": [{"type": "compaction", "content": "So far."}]}
+    for steps, expected in cases:
+        assert bool(await stopped_by(guards, steps, [summary])) == bool(expected), steps[-1]
 
 
 @pytest.mark.parametrize(("guards", "cases"), [(AIRLINE, AIRLINE_CASES), (RETAIL, RETAIL_CASES)])

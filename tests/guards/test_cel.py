@@ -20,9 +20,10 @@ FORMS = {
         ($S == $S); ($L != $L); ($N in $L); ($S < $S); has(m.a); has(m.z); ($S in m);
         $L.all(x, x > $N); $L.exists(x, $B); $L.exists_one(x, x == $N); $S.matches(r'^a\w');
         $S.contains($S); m.?z.hasValue(); (type($N) == int); (type($S) == list);
-        m.exists(k, k == $S)""",
-    "N": """1; 2; 0x10; m.a; m.z; m['a']; m.`a`; (-$N); $N + $N; $N - $N * $N; ($N % $N); size($L);
-        $L[1]; ($B ? $N : $B ? $N : $N); cel.bind(y, $N, $B ? y : 0); math.greatest($N, $N);
+        m.exists(k, k == $S); ('10' < '9'); ('1' + '2' == '12')""",
+    "N": """1; 2; 0x10; m.a; m.z; m['a']; m.`a`; (-$N); $N + $N; $N - $N * $N; ($N % $N);
+        $N / $N; size($L); $L[1];
+        ($B ? $N : $B ? $N : $N); cel.bind(y, $N, $B ? y : 0); math.greatest($N, $N);
         $L.last().orValue($N); $L.first().value(); $L[?2].or(m.?a).value(); $S.size(); int(2.5e0);
         m.?a.optMap(v, v + $N).value(); {'k': $N, ?'j': m.?z}.k; (1 // one\n);
         (timestamp('2026-01-02T03:00:00Z') + duration('1h')).getHours('Asia/Tokyo')""",
@@ -58,21 +59,44 @@ def test_the_walk_agrees_with_the_library():
     assert 20 < errors < 300
 
 
+NUMBERS = {"whole": 40, "fraction": 40.0, "text": "100", "price": "19.90"}
+NUMBERS |= {"pin": "007", "odd": "1e3", "flag": "false"}
+
+
 @pytest.mark.parametrize(
     "rule",
     [
         "59.98 - input.whole == 19.98 && 59.98 - input.fraction == 19.98",
         "sum([]) + 19.99 + 39.99 == 59.98 && [19.99, 39.99].sum() <= 59.98 && 0.3 - 0.1 == 0.2",
         "size([1]) * 1.5 == 1.5 && 1 == 1.0 && 3 * 19.99 == 59.97 && int(19.99 * 100) == 1999",
-        "input.whole / 41 > 0.97 && 7 / 2 == 3.5 && int(7 / 2) == 3 && -7 % 2 == -1",
-        "input.text == 100 && !(input.text != 100) && input.text > '19.90' && input.text - 1 == 99",
+        "input.whole / 50 > 0.5 && 7 / 2 == 3 && 7 / 2 * 2 != 7 && 7 / 2 + 0.5 == 4",
+        "-7 / 2 == -3 && -7 % 2 == -1 && 100.0 / 3.0 * 3.0 == 100 && math.ceil(7 / 2) == 4",
+        "input.text == 100 && input.text > input.price && input.text - 1 == 99",
         "100 in [input.text] && 100 in {'100': 1} && math.round(input.whole) == 40",
-        "[2, 1.5].sort() == [1.5, 2] && dyn(true) != 1 && '007' != '7'",
+        "[2, 1.5].sort() == [1.5, 2] && dyn(true) != 1 && input.whole == '40'",
+        "input.pin != 7 && input.pin != '7' && input.odd != 1000 && input.text < '9'",
+        "input.text + input.pin == '100007' && [input.price, input.text].sort()[0] == '100'",
+        "'%s %s'.format([now, duration('1m')]) == '2026-12-31T00:00:00Z 60s'",
     ],
 )
 def test_numbers_mix_and_amounts_are_exact(rule):
     check(rule, (), True)
-    assert verdict(rule, given={"whole": 40, "fraction": 40.0, "text": "100"}) is True
+    assert verdict(rule, given=NUMBERS) is True
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "input.odd <= input.price",
+        "input.odd <= 50",
+        "input.price + input.text <= input.price",
+        "input.whole <= input.text + input.pin",
+        "input.flag == false",
+    ],
+)
+def test_text_that_may_mean_a_value_decides_nothing(rule):
+    for each in (rule, f"!({rule})"):
+        assert verdict(each, given=NUMBERS) not in (True, False)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,8 @@ async def check(require, **arguments):
         "latest(['get_*', 'book'], {'order_id': 3}).card == 'amex'",
         "latest('charge', {'amount': 7}) == 'done'",
         "size(earlier('get_order', {'order_id': 2})) == 0",
-        "earlier('charge').map(c, c.input.amount).sum() in [9.5, 109.5] && sum([]) + 1 == 1",
+        "earlier('charge').map(c, c.input.amount).sum() <= 109.5 && sum([]) + 1 == 1",
+        "earlier('charge').map(c, c.input.amount).sum() >= 9.5",
         "now - time(calls[0].result.at) < duration('24h')",
         "time('2024-05-15') < time('2024-05-15T00:00:00-05:00')",
         "cel.bind(n, math.greatest(1, 2), [2, 1].sort() == [1, n]) && 'A'.lowerAscii() == 'a'",
@@ -115,6 +116,12 @@ async def test_what_cannot_be_worked_out_stops_the_call(require, why):
 async def test_a_value_does_not_pass_on_its_first_half(card):
     found = await check("input.card == 'visa'", card=card)
     assert (found.outcome, found.undecided) == ("stopped", False)
+
+
+async def test_a_guard_applies_while_the_call_that_would_lift_it_has_not_run():
+    guards = file.parse(CARD + "when = \"earlier('verify') == []\"")
+    [found] = await checked(guards, {"name": "verify", "input": {}}, refund(9), history=looked_up())
+    assert found.outcome == "stopped"
 
 
 def refund(order_id=1):

@@ -36,7 +36,7 @@ def scope(*steps, given=None, before=(), let=(), failed="", **known):
 def verdict(rule, *steps, **options):
     """True, False, or the kind of what is not known and the message."""
     try:
-        return scope(*steps, **options).holds(rule)
+        return scope(*steps, **options).passes(rule)
     except Undecided as error:
         return f"{error.kind}: {error}"
 
@@ -188,7 +188,8 @@ ONCE = "size(earlier('refund', {'id': input.id})) == 0"
     ("first", "second", "expected"),
     [(1042, "1042", False), ("1042", 1042.0, False), (10**20, 10**20, False), (1, 2, True),
      (10**20, 10**20 + 1, True), (1, True, True),
-     ("A7", "a7 ", "fact: a call to refund has this id written in another way")],
+     *((a, b, "fact: a call to refund has this id written in another way")
+       for a, b in [("A7", "a7 "), (7, "007"), (1000, "1e3")])],
 )  # fmt: skip
 def test_the_same_id_in_another_form(first, second, expected):
     assert verdict(ONCE, step("refund", "done", {"id": first}), given={"id": second}) == expected
@@ -227,6 +228,8 @@ def test_calls_of_the_same_reply_may_or_may_not_succeed():
     assert verdict(cap, before=others, given={"amount": 10}) is True
     assert verdict(cap, before=others, given={"amount": 11}) is False
     assert verdict(ONCE, before=others, given={"id": 3}) is False
+    many = others * 4
+    assert verdict(cap.replace("100", "370"), before=many, given={"amount": 10}) is True
     assert verdict(VERIFIED, before=[Call("verify", {})]) == "fact: verify has no result yet"
 
 
@@ -252,6 +255,76 @@ def test_what_the_log_lost_counts_only_where_it_is_needed():
         assert verdict(rule, redacted, [HOLE], **gaps).startswith("lost: ")
 
 
+SUMMARIES = [
+    {"role": "assistant", "content": [{"type": "compaction", "content": "We refunded 1."}]},
+    {"role": "user", "content": "Here is a summary of the conversation to date:\n\nWe refunded 1."},
+    {
+        "role": "user",
+        "content": [
+            text(REMINDER),
+            text("This session is being continued from a previous conversation that ran out."),
+        ],
+    },
+]
+SINCE = [
+    {"role": "user", "content": "Yes."},
+    *step("verify", {"ok": True}),
+    *step("get_order", {"id": 1, "card": "visa"}, {"id": 1}),
+]
+
+
+@pytest.mark.parametrize("summary", SUMMARIES)
+def test_what_was_compacted_away_may_have_happened(summary):
+    for rule in (
+        ONCE,
+        "earlier('refund') == []",
+        "size(earlier('refund')) < 1000",
+        "earlier('refund').map(c, c.input.amount).sum() < 100",
+        "earlier('get_order').all(c, c.input.id == 1)",
+        "earlier('get_order')[0].input.id == 1",
+        "earlier('get_order').first().value().input.id == 1",
+        "earlier('get_order').exists_one(c, true)",
+        "!('refund' in calls.map(c, c.name))",
+        "!said.exists(words, words == 'No.')",
+        "latest('get_order', {'id': 2}).card == 'visa'",
+    ):
+        why = verdict(rule, [summary], SINCE, given={"id": 1})
+        assert str(why).endswith("a part of the conversation was replaced by a summary"), rule
+
+
+@pytest.mark.parametrize(
+    "before",
+    [[SUMMARIES[0]], [message for _ in range(30) for message in step("get_order", "[cleared]")]],
+)
+def test_what_has_happened_since_still_counts(before):
+    for rule in (
+        VERIFIED,
+        "earlier('get_order') != [] && size(earlier('get_order') + earlier('verify')) - 1 >= 1",
+        "latest('get_order', {'id': 1}).card == 'visa'",
+        "earlier('get_order').filter(c, c.result != null).last().value().result.card == 'visa'",
+        "earlier('get_order').all(c, c.result != null)",
+        "calls.filter(c, c.name == 'get_order' && c.input.id == 1).last().value().result.id == 1",
+        "'visa' in earlier('get_order').map(c, items(c.result)).flatten().map(o, o.card)",
+        "said[size(said) - 1] == 'Yes.' && said.reverse()[0] == 'Yes.'",
+        "size(sure(earlier('get_order'))) == 1",
+    ):
+        assert verdict(rule, before, SINCE) is True, rule
+
+
+def test_nothing_is_missing_if_the_app_keeps_what_was_summarised():
+    assert verdict(ONCE, SINCE, [SUMMARIES[0]], given={"id": 1}) is True
+
+
+@pytest.mark.parametrize("left", ["[cleared]", "[Tool output removed to save space]"])
+def test_a_cleared_call_may_have_been_any(left):
+    assert verdict(ONCE, step("refund", left), given={"id": 1}) is not True
+    assert verdict(VERIFIED, step("verify", left)) is not True
+
+
+def test_a_cleared_input_is_not_an_empty_one():
+    assert "cleared" in verdict("!has(calls[0].input.amount)", step("refund", "[cleared]"))
+
+
 RULES = [
     VERIFIED,
     ONCE,
@@ -266,6 +339,13 @@ RULES = [
     "items(latest('get_order')).exists(order, order.hold)",
     "calls.exists(c, c.name == 'verify' && !c.failed)",
     "calls.all(c, c.result != {'error': 'no'})",
+    "earlier('refund').map(c, c.input.id).sum() * 2 - size(earlier('verify')) <= 2",
+    "calls.filter(c, !c.failed).last().value().input.id == 1",
+    "earlier('*')[1].input.id == 1",
+    "earlier('*')[size(earlier('*')) - 2].input.id == 1",
+    "2 in earlier('get_order').map(c, [c.input.id]).flatten()",
+    "earlier('verify') == []",
+    "earlier('*').exists_one(c, c.input.id == 2)",
 ]
 
 
@@ -288,6 +368,8 @@ def test_spoiling_a_result_never_turns_a_stop_into_a_pass():
                 whole[-1][:1],
             ]
             spoilt.append(chance.choice(ways) if chance.random() < 0.4 else whole[-1])
+        if chance.random() < 0.3:
+            spoilt[: chance.randint(0, len(spoilt))] = [[chance.choice([HOLE, *SUMMARIES])]]
         first, second = (chance.choice(["", "!"]) + f"({chance.choice(RULES)})" for _ in range(2))
         rule = chance.choice([first, f"{first} && {second}", f"{first} || {second}"])
         before, after = (

@@ -1,12 +1,14 @@
 """Walk an expression's tree and work out its value."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from typing import Any
 
-from proxy.guards.cel import library, values
+from proxy.guards.cel import library, partial, values
+from proxy.guards.cel.partial import Partial, Perhaps, certain, entries_of, item_of, list_of
 from proxy.guards.cel.syntax import LOOPS, Node
-from proxy.guards.cel.values import Budget, Maybe, as_list, known, wrong
-from proxy.guards.unknown import Undecided, Unknown
+from proxy.guards.cel.values import Budget, Maybe, known, wrong
+from proxy.guards.unknown import Undecided, Unknown, foremost
 
 #: The variables of the loops and bindings around a node.
 Bound = dict[str, Any]
@@ -19,115 +21,120 @@ class Evaluator:
 
     def __init__(self) -> None:
         self.budget = Budget()
-        #: Each node's value, if it had one when it was last worked out.
-        self.seen: dict[Node, Any] = {}
+        #: If it is set, it gets each node's value, if that had one when it was last worked out.
+        self.seen: dict[Node, Any] | None = None
 
     def variable(self, name: str) -> Any:
         if name not in values.TYPES:
             raise ValueError("it has no value here")
         return values.TYPES[name]
 
-    def settle(self, unknown: Unknown) -> Any:
-        """The value to go on with, in place of one that is not known."""
-        raise unknown.error()
-
     def evaluate(self, node: Node, bound: Bound) -> Any:
         """Raises `Undecided` and `OutOfSteps`."""
-        value = self._unsettled(node, bound)
-        return self.settle(value) if isinstance(value, Unknown) else value
+        return known(self.work_out(node, bound))
 
-    def _unsettled(self, node: Node, bound: Bound) -> Any:
+    def truth(self, node: Node, bound: Bound) -> bool:
+        value = self.work_out(node, bound)
+        if type(value) is not bool:
+            known(value)
+            raise Undecided(f"`{node.text[:120]}` is not true or false")
+        return value
+
+    def work_out(self, node: Node, bound: Bound) -> Any:
+        """As `evaluate`, but the value may be an `Unknown`."""
         self.budget.spend(1)
-        self.seen.pop(node, None)
+        if node.kind == "constant":
+            return node.value
+        if self.seen:
+            self.seen.pop(node, None)
         try:
-            value = self.seen[node] = self._work_out(node, bound)
+            value = self._by_kind(node, bound)
         except (ValueError, TypeError, ArithmeticError) as error:
             part = node.text if len(node.text) <= 120 else f"…{node.text[-120:]}"
             raise Undecided(f"in `{part}`, {str(error)[:200]}") from None
+        if self.seen is not None:
+            self.seen[node] = value
         return value
 
-    def _work_out(self, node: Node, bound: Bound) -> Any:
+    def _by_kind(self, node: Node, bound: Bound) -> Any:
         parts = node.parts
         match node.kind:
-            case "constant":
-                return node.value
             case "name":
                 return bound[node.value] if node.value in bound else self.variable(node.value)
             case "field" | "index":
                 return values.TYPES.get(node.text) or self._member(node, bound)
-            case "==" | "!=":
-                return self._equal(parts[0], parts[1], bound) == (node.kind == "==")
             case "&&" | "||":
-                return self._any_is(node.kind == "||", [(part, bound) for part in parts])
+                return self._any_is(node.kind == "||", [(part, bound, None) for part in parts])
             case "function" | "method":
                 return self._call(node, bound)
             case "not":
                 return not self.truth(parts[0], bound)
             case "?:":
-                return self.evaluate(parts[1 if self.truth(parts[0], bound) else 2], bound)
+                return self.work_out(parts[1 if self.truth(parts[0], bound) else 2], bound)
             case "list":
                 return [item for part in parts for item in self._items(part, part, bound)]
             case "map":
                 return self._map(parts, bound)
             case "negative":
-                return values.calculate("-", 0, self.evaluate(parts[0], bound), self.budget)
-        left, right = self.evaluate(parts[0], bound), self.evaluate(parts[1], bound)
+                return partial.operate("-", 0, self.work_out(parts[0], bound), self.budget)
+        left, right = self.work_out(parts[0], bound), self.work_out(parts[1], bound)
         if node.kind == "in":
-            return self._contains(right, left)
-        if node.kind in values.ORDER:
-            return values.compare(node.kind, left, right)
-        return values.calculate(node.kind, left, right, self.budget)
+            return partial.contains(right, known(left), self.budget)
+        if node.kind == "!=":
+            return not partial.operate("==", left, right, self.budget)
+        return partial.operate(node.kind, left, right, self.budget)
 
-    def truth(self, node: Node, bound: Bound) -> bool:
-        value = self.evaluate(node, bound)
-        if type(value) is not bool:
-            raise Undecided(f"`{node.text[:120]}` is not true or false")
-        return value
+    def _any_is(self, decisive: bool, cases: Iterable[tuple[Node, Bound, Any]]) -> bool:
+        """As CEL has it, one decisive case settles the whole, even if another has no value.
 
-    def _any_is(self, decisive: bool, cases: Iterable[tuple[Node, Bound]]) -> bool:
-        """As CEL has it, one decisive case settles the whole, even if another has no value."""
-        problem = None
-        for node, bound in cases:
+        In a loop, each case has its entry of the list. One that may not be there settles nothing.
+        """
+        causes = []
+        for node, bound, entry in cases:
             try:
                 if self.truth(node, bound) is decisive:
-                    return decisive
+                    if type(entry) is not Perhaps:
+                        return decisive
+                    causes.append(entry.cause)
             except Undecided as error:
                 self.budget.spend(10)
-                if not problem or error.kind == "lost":
-                    problem = error
-        if problem:
-            raise problem
+                causes.append(error.unknown())
+        if causes:
+            raise foremost(causes).error()
         return not decisive
 
-    def _equal(self, left: Node, right: Node, bound: Bound) -> bool:
-        sides = [self._unsettled(left, bound), self._unsettled(right, bound)]
-        asks_for_null = "null" in (left.text, right.text)
-        if asks_for_null and any(type(side) is Unknown and side.is_pending for side in sides):
-            return True  # `call.result == null` is how a rule asks whether a call is unfinished
-        a, b = (self.settle(side) if isinstance(side, Unknown) else side for side in sides)
-        return values.equal(a, b, self.budget)
-
-    def _contains(self, holder: Any, item: Any) -> bool:
-        if type(holder) is dict:
-            return bool([*map(known, values.look_up(holder, item, self.budget))])
-        self.budget.spend(len(as_list(holder)))
-        sure_first = sorted(holder, key=lambda each: isinstance(each, Unknown))
-        return any(values.equal(item, each, self.budget) for each in sure_first)
-
     def _member(self, node: Node, bound: Bound) -> Any:
-        holder, key, found = self._look_up(node, bound)
+        holder = self.work_out(node.parts[0], bound)
+        if type(holder) is dict and node.value in holder and not node.is_optional:
+            return holder[node.value]
+        if type(holder) is Partial and node.kind == "index":
+            key, found = self._item_of_partial(holder.entries, node, bound)
+        else:
+            key, found = self._look_up(holder, node, bound)
         if node.is_optional or type(holder) is Maybe:
             return Maybe([*map(known, found)])
         if not found:
-            what = f"item {key}" if type(holder) is list else f'field "{key}"'
+            what = f'field "{key}"' if type(holder) is dict else f"item {key}"
             raise ValueError(f"there is no {what}")
         return found[0]
 
-    def _look_up(self, node: Node, bound: Bound) -> tuple[Any, Any, list[Any]]:
-        holder = self.evaluate(node.parts[0], bound)
+    def _look_up(self, holder: Any, node: Node, bound: Bound) -> tuple[Any, list[Any]]:
+        """The key, and the value under it if there is one."""
         key = node.value if node.kind == "field" else self.evaluate(node.parts[1], bound)
         held = holder.held if type(holder) is Maybe else [holder]
-        return holder, key, values.look_up(known(held[0]), key, self.budget) if held else []
+        return key, values.look_up(known(held[0]), key, self.budget) if held else []
+
+    def _item_of_partial(
+        self, entries: list[Any], node: Node, bound: Bound
+    ) -> tuple[Any, list[Any]]:
+        """All the entries on the way to it must be there. `a[size(a) - 1]` counts from the end."""
+        name, index = node.parts[0].text, node.parts[1]
+        if index.kind == "-" and index.parts[0].text in (f"size({name})", f"{name}.size()"):
+            entries, at = entries[::-1], self.evaluate(index.parts[1], bound) - 1
+        else:
+            at = self.evaluate(index, bound)
+        self.budget.spend(len(entries))
+        return index.text, values.look_up(certain(entries[: at + 1]), at, self.budget)
 
     def _items(self, marked: Node, node: Node, bound: Bound) -> list[Any]:
         """An item of a list or a map. With a `?`, it is an optional value, which may be empty."""
@@ -138,51 +145,102 @@ class Evaluator:
         made = {}
         for key, value in zip(parts[::2], parts[1::2], strict=True):
             for item in self._items(key, value, bound):
-                made[self.evaluate(key.parts[0] if key.kind == "?" else key, bound)] = item
+                name = self.evaluate(key.parts[0] if key.kind == "?" else key, bound)
+                if name in made:
+                    raise ValueError("a key is there twice")
+                made[name] = item
         return made
 
     def _call(self, node: Node, bound: Bound) -> Any:
         """Some functions work out only some of their arguments, or one of them many times."""
         name, parts = node.value, node.parts
         if name == "has":
-            return bool([*map(known, self._look_up(parts[0], bound)[2])])
+            holder = self.evaluate(parts[0].parts[0], bound)
+            return bool([*map(known, self._look_up(holder, parts[0], bound)[1])])
         if name == "cel.bind":
-            try:
-                value = self.evaluate(parts[1], bound)
-            except Undecided as error:
-                value = Unknown(str(error), error.kind)
-            return self.evaluate(parts[2], bound | {parts[0].value: value})
+            value = self._or_unknown(parts[1], bound)
+            return self.work_out(parts[2], bound | {parts[0].value: value})
         if name in LOOPS:
-            return self._loop(name, self.evaluate(parts[0], bound), parts[1:], bound)
+            return self._loop(name, self.work_out(parts[0], bound), parts[1:], bound)
         if name in ("or", "orValue"):
             held = _held(self.evaluate(parts[0], bound))
             if not held:
                 return self.evaluate(parts[1], bound)
             return Maybe(held) if name == "or" else held[0]
-        arguments = [self.evaluate(part, bound) for part in parts]
+        arguments = [self.work_out(part, bound) for part in parts]
         return self.function(name, arguments, node.kind == "method")
 
     def _loop(self, name: str, over: Any, parts: tuple[Node, ...], bound: Bound) -> Any:
         variable, first, last = parts[0].value, parts[1], parts[-1]
+
+        def scope(entry: Any) -> Bound:
+            return {**bound, variable: item_of(entry)}
+
         if name.startswith("opt"):
-            made = [self.evaluate(last, bound | {variable: item}) for item in _held(over)]
+            made = [self.evaluate(last, scope(item)) for item in _held(known(over))]
             return made[0] if made and name == "optFlatMap" else Maybe(made)
-        each = (
-            bound | {variable: item} for item in (over if type(over) is dict else as_list(over))
-        )
+        entries = list(over) if type(over) is dict else entries_of(over)
         if name in ("all", "exists"):
-            return self._any_is(name == "exists", ((last, inner) for inner in each))
+            return self._any_is(name == "exists", ((last, scope(e), e) for e in entries))
         if name == "sortBy":
-            ordered = sorted(each, key=lambda inner: values.sort_key(self.evaluate(last, inner)))
-            return [inner[variable] for inner in ordered]
+            return sorted(certain(entries), key=lambda item: self.evaluate(last, scope(item)))
         if name != "map" or first is not last:
-            each = (inner for inner in each if self.truth(first, inner))
+            tested = [(entry, self._test(entry, first, scope(entry))) for entry in entries]
+            entries = [_kept(entry, test) for entry, test in tested if test is not False]
         if name == "map":
-            return [self.evaluate(last, inner) for inner in each]
-        kept = [inner[variable] for inner in each]
-        return kept if name == "filter" else len(kept) == 1
+            entries = [self._mapped(entry, last, scope(entry)) for entry in entries]
+        if name == "exists_one":
+            return partial.operate("==", partial.size(list_of(entries)), 1, self.budget)
+        return list_of(entries)
+
+    def _test(self, entry: Any, node: Node, bound: Bound) -> bool | Unknown:
+        """A missing fact leaves only its own entry open. The rule's own error spoils the list."""
+        try:
+            return self.truth(node, bound)
+        except Undecided as error:
+            if error.kind == "error" and type(entry) is not Perhaps:
+                raise
+            self.budget.spend(10)
+            return error.unknown()
+
+    def _mapped(self, entry: Any, node: Node, bound: Bound) -> Any:
+        if type(entry) is not Perhaps:
+            return self.work_out(node, bound)
+        return Perhaps(self._or_unknown(node, bound), entry.cause, entry.is_many)
+
+    def _or_unknown(self, node: Node, bound: Bound) -> Any:
+        """For a value that may never be needed."""
+        try:
+            return self.work_out(node, bound)
+        except Undecided as error:
+            self.budget.spend(10)
+            return error.unknown()
 
     def function(self, name: str, arguments: list[Any], is_method: bool) -> Any:
+        """These can do with a list that is known only in part."""
+        match name, arguments:
+            case "size", [Partial() as listed]:
+                self.budget.spend(len(listed.entries))
+                return partial.size(listed)
+            case "first", [listed]:
+                return Maybe(certain(entries_of(listed)[:1]))
+            case "last", [listed]:
+                return Maybe(certain(entries_of(listed)[-1:]))
+            case "reverse", [list() | Partial() as listed]:
+                self.budget.spend(len(entries_of(listed)))
+                return list_of(entries_of(listed)[::-1])
+            case "flatten", [nested]:
+                return list_of(partial.flatten(nested, 1, self.budget))
+            case "flatten", [nested, int(depth)] if depth >= 0:
+                return list_of(partial.flatten(nested, depth, self.budget))
+            case "sum", [numbers]:
+                return partial.total(numbers, self.budget)
+            case "sure", [listed]:
+                self.budget.spend(len(entries_of(listed)))
+                return partial.sure(listed)
+        return self._on_known(name, [*map(known, arguments)], is_method)
+
+    def _on_known(self, name: str, arguments: list[Any], is_method: bool) -> Any:
         """Those on lists are here, so that an item that is not known stops only who reads it."""
         match name, arguments:
             case "size", [str() | bytes() | list() | dict() as sized]:
@@ -191,18 +249,18 @@ class Evaluator:
                 return values.type_of(value)
             case "dyn", [value]:
                 return value
-            case "first" | "last", [value]:
-                return Maybe(as_list(value)[:1] if name == "first" else as_list(value)[-1:])
-            case "reverse" | "sort", [list(items)]:
+            case "sort", [list(items)]:
                 self.budget.spend(len(items))
-                return items[::-1] if name == "reverse" else sorted(items, key=values.sort_key)
+                return sorted(map(known, items))
             case "slice", [list(items), int(start), int(end)] if 0 <= start <= end <= len(items):
                 self.budget.spend(end - start)
                 return items[start:end]
-            case "flatten", [nested, *depth]:
-                return values.flatten(nested, depth[0] if depth else 1, self.budget)
             case "distinct", [list(items)]:
-                return [x for at, x in enumerate(items) if not self._contains(items[:at], x)]
+                kept: list[Any] = []
+                for item in items:
+                    if not partial.contains(kept, known(item), self.budget):
+                        kept.append(item)
+                return kept
             case "lists.range", [int(count)]:
                 self.budget.spend(max(count, 0))
                 return list(range(count))
@@ -213,22 +271,37 @@ class Evaluator:
             case "hasValue", [value]:
                 return bool(_held(value))
             case "value", [value]:
-                return _held(value)[0] if _held(value) else Unknown("nothing matches")
+                if not _held(value):
+                    raise Undecided("nothing matches", "fact")
+                return _held(value)[0]
             case "items", [result]:
                 return values.items(result)
-            case "sum", [numbers]:
-                return values.total(numbers, self.budget)
             case "time", [text]:
                 return values.time(text)
             case "replace", [str(text), str(old), str(new), *_]:
                 self.budget.spend(text.count(old) * len(new) // 64)
-            case _, [int(whole)] if name in _ON_FRACTIONS:
-                arguments = [float(whole)]
+            case "format", [text, list(items)]:  # the library takes no time inside a list
+                arguments = [text, [_printable(item) for item in items]]
+            case _, [int(whole)] if name in _ON_FRACTIONS and type(whole) is not bool:
+                arguments = [getattr(whole, "exact", float(whole))]
         self.budget.spend(10)
         copies = [values.for_library(each, self.budget) for each in arguments]
         made = library.call(name, copies, is_method)
         self.budget.spend(len(made) if type(made) is list else 0)
         return made
+
+
+def _kept(entry: Any, test: bool | Unknown) -> Any:
+    """An entry that `filter` has not ruled out."""
+    if not isinstance(test, Unknown):
+        return entry
+    if type(entry) is Perhaps:
+        return Perhaps(entry.item, foremost([entry.cause, test]), entry.is_many)
+    return Perhaps(entry, test)
+
+
+def _printable(item: Any) -> Any:
+    return library.call("string", [item]) if isinstance(item, datetime | timedelta) else item
 
 
 def _held(value: Any) -> list[Any]:

@@ -35,6 +35,7 @@ _LOOK_UP = [[tools, *fields] for tools in (Type.STRING, Type.LIST) for fields in
 _HELPERS: _Functions = {
     "earlier": (Type.LIST, _LOOK_UP),
     "latest": (_DYN, _LOOK_UP),
+    "sure": (Type.LIST, [[Type.LIST]]),
     "items": (Type.LIST, [[_DYN]]),
     "time": (_TIME, [[Type.STRING]]),
     "sum": (_DYN, [[Type.LIST]]),

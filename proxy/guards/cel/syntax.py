@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from proxy.guards.cel import library
+from proxy.guards.cel.values import Words
 
 _TOKEN = re.compile(
     r"""
@@ -20,9 +21,8 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in")
 #: From the loosest to the tightest.
-_LEVELS = (("||",), ("&&",), COMPARISONS, ("+", "-"), ("*", "/", "%"))
+_LEVELS = (("||",), ("&&",), ("==", "!=", "<", "<=", ">", ">=", "in"), ("+", "-"), ("*", "/", "%"))
 #: The methods whose first argument names a variable.
 LOOPS = ("all", "exists", "exists_one", "filter", "map", "sortBy", "optMap", "optFlatMap")
 _WORDS = {"true": True, "false": False, "null": None}
@@ -172,4 +172,7 @@ def _constant(token: re.Match[str]) -> Any:
         return int(token["whole"], 16 if "x" in token[0].lower() else 10)
     if token["fraction"]:
         return float(token[0])
-    return library.literal(token[0]) if token["text"] else _WORDS[token[0]]
+    if not token["text"]:
+        return _WORDS[token[0]]
+    value = library.literal(token[0])
+    return Words(value) if type(value) is str else value
