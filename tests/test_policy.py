@@ -63,6 +63,7 @@ def test_a_mistake_names_the_file_and_the_fix(tmp_path, source, said):
         ('\n---\n\n# Ours\ncheck_befor = ["a"]\n---\nRule.', "check_befor does nothing"),
         ("# Title\n---\ntitle: Ours\nsummary: Think.\n---\nRule.", "summary does nothing"),
         ("Rule.\n\n---\nSummary: check before you act.\n\nMore.", None),
+        ("---\nImportant: check before you act.\nMore.", None),
         ('# Title\n+++\nnative = "Check."\n+++\nRule.', "native does nothing"),
         ('+++\ncheck_before = ["book", "cancel_.*"]\n+++\nRule.', "'cancel_.*'"),
         ('+++\ncheck_before = "^(cancel|book)$"\n+++\nRule.', "regular expression"),

@@ -141,11 +141,11 @@ def _draft(settings: config.Config, args: Namespace) -> str:
 
     print(printable(f"Asking {args.model} at {author.route.upstream} ..."), file=sys.stderr)
     result = draft(author, sources, path, args.max_tokens)
-    _warn([f"no tool is named {name}, so it has no checkpoint." for name in result.unknown_tools])
+    _warn([f"no tool is named {name}, so check_before omits it." for name in result.unknown_tools])
     none = "none" if sources.tools else "none, since no tools were given"
     return (
         f"Wrote {path}. {billed(result.answer)}\n"
-        f"Checkpoints: {', '.join(result.policy.check_before) or none}.\n"
+        f"Held for a second look: {', '.join(result.policy.check_before) or none}.\n"
         f"A model wrote it, so review it against your rules. Then run:\n{_use(path)}"
     )
 

@@ -29,7 +29,6 @@ from proxy.core.policy import models
 from proxy.core.policy.routes import DEFAULT, THINK_VALUES, Route
 from proxy.errors import UserError
 
-_NO_METER = "every turn's usage is logged, so there is no such setting. Delete it."
 _NO_VERSION = "Leave out /v1 and what follows: the caller's path brings it."
 
 
@@ -53,8 +52,6 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         elif environ.get(variable) and not (key == "port" and "://" in environ[variable]):
             values |= _check_one(key, environ[variable], variable)
 
-    if environ.get("THINK_PROXY_METER"):
-        raise UserError(f"THINK_PROXY_METER: {_NO_METER}")
     if "models" in values:
         raise UserError(f"{file or 'THINK_PROXY_MODELS'}: models: put it under [routes.NAME].")
     default = Route(**{key: values.pop(key) for key in ROUTE_KEYS if key in values})
@@ -78,10 +75,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> C
         if route.auth == "aws" and flags.get("command_key_env"):
             route = _for_one_command(route, flags["command_key_env"])
         routes[name] = _checked_route(route, file)
-    model_table = tuple(
-        (glob, replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'"{glob}".')))
-        for glob, row in model_tables.items()
-    )
+    model_table = tuple((glob, _model(glob, row, file)) for glob, row in model_tables.items())
     prices = tuple((glob, _price(glob, row, file)) for glob, row in price_tables.items())
     config = Config(routes, model_table, file, dict(flags), prices, **values)
     if config.admin and not config.admin_token and not is_loopback(config.admin_host):
@@ -111,15 +105,20 @@ def _inherit(default: Route, name: str, own: Mapping[str, Any]) -> Route:
     return replace(inherited, name=name, **own)
 
 
-def _origin(upstream: str) -> tuple[str, str | None, int | None]:
+def _origin(upstream: str) -> tuple[str, str | None, int]:
     url = urlsplit(upstream)
-    return url.scheme, url.hostname, url.port
+    usual_port = 443 if url.scheme == "https" else 80
+    return url.scheme, url.hostname, usual_port if url.port is None else url.port
 
 
 def _for_one_command(route: Route, key_env: str) -> Route:
     """The key is new each time, and a later command must still find this one's hidden rounds."""
     owner = "route" if route.owner == "credential" else route.owner
     return replace(route, proxy_key_env=key_env, owner=owner)
+
+
+def _model(glob: str, row: Mapping[str, Any], file: Path | None) -> models.Model:
+    return replace(models.describe(glob), **_check(row, MODEL_KEYS, file, f'model_table."{glob}".'))
 
 
 def _price(glob: str, row: Mapping[str, Any], file: Path | None) -> dict[str, float]:
@@ -159,8 +158,6 @@ def _check(
         fix = mistake.fix
         if mistake.key in TOP_KEYS and mistake.key not in types:
             fix = "move it to the top of the file, above any [section]."
-        elif mistake.key == "meter":
-            fix = _NO_METER
         raise UserError(f"{file}: {prefix}{mistake.key}: {fix}") from None
 
 
@@ -213,7 +210,7 @@ def _upstream(written: str) -> str:
     try:
         _, host, port = _origin(written)
     except ValueError:
-        host = port = None
+        host, port = None, 0
     if not host or port == 0:
         raise ValueError(GOOD_UPSTREAM)
     upstream = written.rstrip("/")

@@ -35,7 +35,10 @@ _COMMENT_START = re.compile(r"<!--\s*unsent:", re.I)
 #: the rest count only in a block: any key in one that opens the text, and ours in a later one.
 _STRAY_SETTINGS = (
     re.compile(r"""(?im)^[ \t{"']*(check[_-]?before)[ \t"']*[=:]"""),
-    re.compile(r"""\A-{3,}[ \t]*\n(?:[ \t]*(?:#.*)?\n)*[ \t{"']*([\w-]+)[ \t"']*[=:]"""),
+    re.compile(
+        r"""\A-{3,}[ \t]*\n(?:[ \t]*(?:#.*)?\n)*[ \t{"']*([\w-]+)[ \t"']*[=:]"""
+        r"(?=(?s:.*)\n---)"
+    ),
     re.compile(
         r"(?im)^(---|\+\+\+)[ \t]*\n(?:\w.*\n){0,20}?(summary|description|native)[ \t]*[=:]"
         r"(?=.*\n(?:.+\n){0,20}?\1)"

@@ -143,7 +143,7 @@ TOP_KEYS: dict[str, Any] = {
         for key, kind in types_of(Config).items()
         if key not in (*SECTIONS, "file", "flags")
     },
-    "redact": Annotated[tuple[_Word, ...], VERBATIM],
+    "redact": Annotated[tuple[_Word, ...], VERBATIM, SECRET],
 }
 #: Settings that hold until the next start. All others follow the file as it changes.
 START_KEYS = (

@@ -193,7 +193,10 @@ def _connect(route: Route) -> anthropic.Anthropic | CloudClient:
     held = _checked(_held_key(route)) if route.api_key_env else None
     cloud = cloud_of(route)
     if cloud and cloud is not ANTHROPIC:
-        return _for_cloud(route, cloud, held, open_telemetry=False, http_client=http)
+        try:
+            return _cloud_client(route, cloud, held, open_telemetry=False, http_client=http)
+        except (anthropic.AnthropicError, ValueError) as error:  # these name the variable to set
+            raise UserError(f"route {route.name} goes to {cloud.title}: {error}") from None
     if route.auth == "aws":
         raise UserError(f"route {route.name} goes to AWS. Say to which service, with `platform`.")
     if route.proxy_key_env and not held:  # the proxy gives this upstream no key either
@@ -259,17 +262,8 @@ def _trust(route: Route) -> ssl.SSLContext | bool:
         raise UserError(f"ca_file: {reason}. Name a PEM file.") from None
 
 
-def _for_cloud(route: Route, cloud: Cloud, key: str | None, **options: Any) -> CloudClient:
-    """Raises `UserError` if a package or a setting that the client needs is missing."""
-    try:
-        return _cloud_client(route, cloud, key, options)
-    except (anthropic.AnthropicError, ValueError) as error:  # these name the variable to set
-        raise UserError(f"route {route.name} goes to {cloud.title}: {error}") from None
-
-
-def _cloud_client(
-    route: Route, cloud: Cloud, key: str | None, options: dict[str, Any]
-) -> CloudClient:
+def _cloud_client(route: Route, cloud: Cloud, key: str | None, **options: Any) -> CloudClient:
+    """Raises `ValueError`, or the SDK's error, if a package or a setting is missing."""
     host = route.upstream.removesuffix(cloud.prefix)
     region = clouds.aws_region(route) or None
     if cloud is clouds.BEDROCK:

@@ -82,7 +82,7 @@ SKELETON = f"""\
 summary = ""
 
 # Tools whose effect can't be undone, by name or glob, such as ["cancel_*", "send_refund"].
-# A call that had no thought before it gets a second look, which costs one more round.
+# Such a call is held once in a turn for a second look, which costs one more round.
 check_before = []
 +++
 {_OPENING}

@@ -174,10 +174,6 @@ def _tool_line(tool: Tool) -> str:
     return f"- {tool.name}({', '.join(tool.parameters)}) {tool.description}".rstrip()
 
 
-class Malformed(UserError):
-    pass
-
-
 def take_apart(answer: str, sources: Sources) -> tuple[Parts, list[str]]:
     """Returns the parts, and the names in `check_before` that were left out as no tool's."""
     needed = ["when", "checks", "native", *(["check_before"] if sources.tools else [])]
@@ -190,7 +186,7 @@ def take_apart(answer: str, sources: Sources) -> tuple[Parts, list[str]]:
     if len(examples) < 2:
         missing.append("a second whole <example>" if examples else "two whole <example> parts")
     if missing:
-        raise Malformed(f"it lacks {', '.join(missing)}")
+        raise UserError(f"it lacks {', '.join(missing)}")
 
     named = _tool_names(_section(answer, "check_before"))
     known = [name for name in named if any(fnmatchcase(tool.name, name) for tool in sources.tools)]

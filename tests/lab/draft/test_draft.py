@@ -11,7 +11,7 @@ from proxy.cli import main
 from proxy.config.policies import Policies, read, warnings
 from proxy.errors import UserError
 from proxy.lab.draft.sources import Tool, read_sources
-from proxy.lab.draft.write import TASK, TOOLS_TASK, Malformed, faults, take_apart
+from proxy.lab.draft.write import TASK, TOOLS_TASK, faults, take_apart
 from tests.support.proxies import KEY
 from tests.support.replies import error, reply
 
@@ -180,15 +180,15 @@ def test_the_instructions_sent_back_are_no_draft():
     assert len(found) >= 5 and all("repeats the instructions" in fault for fault in found[:5])
 
 
-def test_checkpoints_are_needed_only_if_tools_were_given():
+def test_check_before_is_needed_only_if_tools_were_given():
     answer = re.sub(r"(?s)<check_before>.*", "", ANSWER)
     assert take_apart(answer, read_sources(RULES, None))[0].check_before == ()
-    with pytest.raises(Malformed, match="lacks <check_before>"):
+    with pytest.raises(UserError, match="lacks <check_before>"):
         take_apart(answer, SOURCES)
     parts, unknown = take_apart(answer + "<check_before>None.</check_before>", SOURCES)
     assert parts.check_before == () and unknown == []
 
 
 def test_one_example_is_not_enough():
-    with pytest.raises(Malformed, match="a second whole <example>"):
+    with pytest.raises(UserError, match="a second whole <example>"):
         take_apart(ANSWER.replace(SECOND, ""), SOURCES)
