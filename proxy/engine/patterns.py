@@ -28,11 +28,12 @@ _ESCAPE = re.compile(
     re.VERBOSE,
 )
 _HALF_AN_ESCAPE = re.compile(r"(?<!\\)\\++(?:u[dD][89abAB]..\\*+)?(?:[ux][0-9a-fA-F]{0,3})?\Z")
+#: A pattern that opens with a set of characters, repeated without limit, perhaps as a group.
 _OPENS_WITH_RUN = re.compile(
     r"""(?!.*\\[1-9g])  # with no reference to a group
     (\(\?[aims]+\))? (?P<edge>(\\b)?) (?P<group>\()?
     (?P<set>\\[wdS] | \[\^?+([^][\\]|\\.)+\]) ([+*]|\{\d+,\})
-    (?(group)\)(?![*+?{]))""",
+    (?(group)\))""",
     re.VERBOSE | re.DOTALL,
 )
 _LETTERS = {"n": "\n", "r": "\r", "t": "\t"}

@@ -139,7 +139,17 @@ def test_a_pattern_that_opens_with_a_run_matches_as_it_is_written():
     chance = random.Random(0)
     pieces = [
         ["", r"\b", "(?i)"],
-        [r"\w+", "[a.]*", "[^@]{2,}", "[a-]+?", r"(\S+)", "([a.]+)?", "([a.]+b)+", "[]a]+"],
+        [
+            r"\w+",
+            "[a.]*",
+            "[^@]{2,}",
+            "[a-]+?",
+            r"(\S+)",
+            "([a.]+)?",
+            "(a+|b)",
+            "([a.]+b)+",
+            "[]a]+",
+        ],
         ["@", "@a", "b", r"@\w+", r"@|\.", r"\b-", r"(?=@)", r"(.)@\1"],
     ]
     for source in map("".join, itertools.product(*pieces)):
@@ -206,8 +216,8 @@ def test_a_secret_that_straddles_the_cut_shows_no_part(write, pattern, secret):
 
 
 def test_a_string_of_json_is_matched_by_itself_in_a_text_that_is_cut():
-    text = json.dumps(["a 1234", "1234", "Bearer " + "x" * 20_000])
-    found = [regex.compile(r"^\d{4}$"), regex.compile(r"^Bearer \w+$")]
+    text = json.dumps(["a 1234", "1234", "Bearer " + "x" * 20_000 + "="])
+    found = [regex.compile(r"^\d{4}$"), regex.compile(r"^Bearer \w+=$")]
     assert patterns.redact(found, text, True, 100) == '["a 1234", "[redacted]", "[redacted]'
 
 
