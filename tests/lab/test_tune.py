@@ -20,6 +20,7 @@ from proxy.lab.tune.proposal import Transcripts, read_transcript
 from tests.lab.running import TALKER, ended, said
 from tests.support.core import turn_entry
 from tests.support.proxies import COMMAND, KEY, ROOT, clean_environment, until
+from tests.support.ports import refusing_url
 from tests.support.replies import reply, think
 
 #: A task succeeds only if the policy holds the rule for its kind. The first holds none.
@@ -173,6 +174,6 @@ def test_a_mistake_costs_nothing(tmp_path, monkeypatch, capsys, flags, cause):
         monkeypatch.setattr("proxy.cli.tune.find_spec", lambda name: None)
         flags = []
     (tmp_path / "tasks.txt").write_text("\n".join(TASKS))
-    usual = "--tasks tasks.txt --model m --budget 1M --state-dir s --upstream http://127.0.0.1:1"
+    usual = f"--tasks tasks.txt --model m --budget 1M --state-dir s --upstream {refusing_url()}"
     assert main(["tune", *usual.split(), *flags, "--", "true", "{task}"]) == 2
     assert cause in capsys.readouterr().err and len([*tmp_path.iterdir()]) == 1

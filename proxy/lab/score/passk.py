@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from math import asin, comb, dist, exp, hypot, log1p, pi, sqrt
-from statistics import NormalDist, fmean, median_low
+from statistics import NormalDist, fmean, median_low, pstdev
 
 from proxy.text import count
 
@@ -204,7 +204,7 @@ def paired_interval(gaps: Iterable[float], z: float) -> tuple[float, float]:
     """For differences: `z` standard errors each way, after giving each arm one outright win."""
     padded = [*gaps, *_WINS]
     mean = fmean(padded)
-    margin = z * _spread(padded) / sqrt(len(padded))
+    margin = z * pstdev(padded) / sqrt(len(padded))
     return max(mean - margin, -1.0), min(mean + margin, 1.0)
 
 
@@ -226,7 +226,7 @@ def joint_z(gaps_by_k: Sequence[Mapping[str, float]], alpha: float) -> float:
 
 def tasks_needed(gaps: Sequence[float], z: float) -> int | None:
     """How many tasks like these would exclude 0 four times in five. None if no number would."""
-    gap, spread = abs(fmean(gaps)), _spread(gaps)
+    gap, spread = abs(fmean(gaps)), pstdev(gaps)
     luck = NormalDist().inv_cdf(0.8) * spread
 
     def is_enough(tasks: int) -> bool:
@@ -238,11 +238,6 @@ def tasks_needed(gaps: Sequence[float], z: float) -> int | None:
     counts = range(len(gaps) + 1, _MOST_TASKS)
     at = bisect_left(counts, True, key=is_enough)
     return counts[at] if at < len(counts) else None
-
-
-def _spread(values: Sequence[float]) -> float:
-    mean = fmean(values)
-    return sqrt(fmean((value - mean) ** 2 for value in values))
 
 
 def _direction(gaps: Mapping[str, float], tasks: Sequence[str]) -> list[float]:
