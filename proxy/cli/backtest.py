@@ -17,7 +17,7 @@ from proxy.errors import UserError
 from proxy.guards import file
 from proxy.lab.backtest import cases, show
 from proxy.lab.backtest.files import Records
-from proxy.lab.backtest.run import Options, backtest
+from proxy.lab.backtest.run import Options, as_enforced, backtest
 from proxy.lab.backtest.strict import Strict
 from proxy.progress import Progress
 from proxy.text import one_line
@@ -57,7 +57,7 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     if not args.ask and (args.model or args.route or args.upstream):
         raise UserError("--model, --route and --upstream go with --ask.")
-    guards = file.read(args.file)
+    guards = as_enforced(file.read(args.file))
     chosen = _options(args, guards)
     records = Records(args.records)
     judges = None

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,7 @@ def as_success(word: str, is_reward: bool = False) -> bool | None:
     return None
 
 
+@lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
@@ -102,7 +104,7 @@ def json_rows(text: str, file: str, bare: str = "", needs: str = NEEDS) -> Itera
 
 def json_values(text: str, file: str) -> Iterator[tuple[int, Any]]:
     """Each value as it is, with the line that it begins on."""
-    decoder = json.JSONDecoder()
+    decoder = json.JSONDecoder(object_pairs_hook=_object)
     line, start, end = 1, 0, 0
     while (at := _skip(text, end)) < len(text):
         line, start = line + text.count("\n", start, at), at
@@ -114,12 +116,24 @@ def json_values(text: str, file: str) -> Iterator[tuple[int, Any]]:
                 f"{file}, line {error.lineno}: not valid JSON near {near!r} ({error.msg}). "
                 "Repair or remove the entry, which may have been cut short."
             ) from None
+        except UserError as error:
+            raise UserError(f"{file}, line {line}: {error}") from None
         except (RecursionError, ValueError):
             raise UserError(
                 f"{file}, line {line}: the JSON has too deep a nesting or too long a number. "
                 "Remove that field."
             ) from None
         yield line, value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of a field that was pasted in beside its old value, JSON would keep whichever came last."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for name, value in pairs:
+            if fields[name] != value:
+                raise UserError(f"{name!r:.60} is there twice, with different values. Keep one.")
+    return fields
 
 
 def _unwrap(value: Any, file: str, line: int, bare: str, needs: str) -> Iterator[Row]:

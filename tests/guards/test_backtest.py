@@ -343,6 +343,7 @@ async def test_a_purge_or_other_files_beside_the_log_hide_nothing(guarded, upstr
     (folder / "thoughts-20260101T000000.jsonl").write_text(blanked + rewritten(proxy))
     (folder / "all-purged.jsonl").write_text(blanked)
     (folder / "thoughts.jsonl").write_text("")
+    (folder / "viewer.token").write_text("t")
     (folder / "case.json").write_text(json.dumps(BAD))
     (folder / "old.jsonl.gz").write_bytes(b"\x1f\x8b")
     _, found = await asyncio.to_thread(backtest, folder, "--json")

@@ -18,6 +18,7 @@ from proxy.log.case import case_text
 from tests.guards.backtesting import backtest_command, case, figures, guard, logged  # noqa: F401
 from tests.guards.shop import AGREED, CARD, looked_up, refund
 from tests.support.chat import Chat
+from tests.support.ports import refusing_url
 from tests.support.proxies import ROOT, clean_environment, cli, served
 from tests.support.replies import call, reply
 
@@ -113,6 +114,36 @@ def test_exactly_the_expected_stops_must_happen(backtest, expect, rules, problem
 def test_a_mistake_in_a_case_is_named(backtest, fields, problem):
     status, out = backtest(case(WRONG, **fields))
     assert status == 2 and problem in out
+
+
+def test_an_expect_that_is_pasted_in_beside_the_old_one_is_refused(backtest):
+    saved = json.dumps(case(WRONG, expect=[]))
+    pasted = f'{{"expect": {json.dumps([STOP])}, {saved[1:]}'
+    status, out = backtest(pasted, "--strict", rules=guard("true"))
+    assert status == 2 and "'expect' is there twice" in out
+
+
+def test_a_case_that_only_a_judge_covers_does_not_pass_without_it(backtest):
+    cases = [case(expect=[]), case(RIGHT, expect=[])]
+    status, out = backtest(cases, "--strict", rules=AGREED + guard("true", tools="get_order"))
+    assert status == 0, out
+    cases[1]["messages"][1]["judge"] = False
+    status, out = backtest(cases, "--strict", rules=AGREED + guard("true", tools="get_order"))
+    assert status == 1 and "entry 2: expected a pass" in out and "needs --ask" in out
+
+
+@pytest.mark.parametrize("label", [{"expect": []}, {"success": True}])
+def test_a_hook_that_was_asked_must_answer(backtest, label):
+    rules = CARD + guard("true").replace("require", "when") + f'hook = "{refusing_url()}"\n'
+    assert backtest(case(RIGHT, **label), "--strict", rules=rules)[0] == 0
+    status, out = backtest(case(RIGHT, **label), "--strict", "--hooks", rules=rules)
+    assert status == 1 and "got no verdict of g" in out
+
+
+@pytest.mark.parametrize("given", [{"id": "[redacted]"}, {"[redacted]": 1}])
+def test_a_redacted_argument_is_lost_whatever_its_name(backtest, given):
+    saved = case(call("refund_order") | {"input": given}, v=1)
+    assert figures(backtest(saved, "--json", rules=guard("input.id == 1"))[1]) == [(1, 0, 1)]
 
 
 def test_a_case_that_lost_a_fact_does_not_pass_until_it_is_filled_in(backtest):

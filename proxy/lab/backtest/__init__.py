@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from proxy.core.wire.codec import Json
 from proxy.guards.facts import HOLE
 from proxy.prices import Dollars
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """What the proxy knew of a request besides its messages. None where the recording is silent."""
 
     system: Any = None

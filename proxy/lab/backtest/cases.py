@@ -3,13 +3,15 @@
 Fields go by the plain names of `messages.fields_of`.
 """
 
+import json
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from proxy.core.wire.blocks import as_blocks
-from proxy.core.wire.codec import Json, WrongShape
+from proxy.core.wire.codec import Json, WrongShape, dumps
 from proxy.errors import UserError
 from proxy.guards.facts import LOST
 from proxy.lab.backtest import Message, Recording, Setting, Stop
@@ -28,8 +30,8 @@ _IDS = ("id", "conversationid", "conversation", "name")
 
 def recording_of(fields: Json, where: str) -> Recording:
     if "v" in fields:
-        if fields["v"] != case.VERSION:
-            raise UserError(f"{where} is a case of version {fields['v']!r:.20}. Upgrade the proxy.")
+        if type(fields["v"]) is int and fields["v"] > case.VERSION:
+            raise UserError(f"{where} is a case of version {fields['v']}. Upgrade the proxy.")
         fields = _with_holes(fields)
     name = _id(fields) or where
     recording = Recording(name, where, str(fields.get("sessionid", name)), _success(fields, where))
@@ -127,16 +129,10 @@ def _tool(name: str, arguments: Sequence[str] | None) -> Json:
     return {"type": name} if "_toolset_" in name else {"name": name}
 
 
-def _with_holes(value: Any) -> Any:
+def _with_holes(fields: Json) -> Json:
     """The same, with the log's marks in the form that facts know as missing."""
-    if type(value) is str:
-        return case.MARKS.sub(LOST, value)
-    if type(value) is list:
-        return [_with_holes(each) for each in value]
-    if type(value) is dict:
-        names = ("id", "expect", "where")
-        return {key: each if key in names else _with_holes(each) for key, each in value.items()}
-    return value
+    text, marks = case.MARKS.subn(LOST, dumps(fields).decode())
+    return json.loads(text) | {"id": fields.get("id")} if marks else fields
 
 
 def _expected(item: Any, recording: Recording, where: str) -> Stop:

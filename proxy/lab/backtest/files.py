@@ -21,7 +21,9 @@ from proxy.text import count, some_of
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 #: Files that hold no conversation: the proxy's own, notes, and Claude Code's about a subagent.
-_NO_RECORDS = re.compile(r"[^.]*|.*\.(db|db-\w+|lock|md|toml)|agent-\w+\.meta\.json", re.IGNORECASE)
+_NO_RECORDS = re.compile(
+    r"[^.]*|.*\.(db|db-\w+|lock|token|md|toml)|agent-\w+\.meta\.json", re.IGNORECASE
+)
 _LISTS = ("simulations", "conversations", "results", "data")
 
 

@@ -19,10 +19,10 @@ from proxy.lab.backtest import Message, Recording
 if TYPE_CHECKING:
     from proxy.guards.expressions import Scope
 
-#: The proxy stops both what is `broken` and what is `undecided`. The last two are the backtest's
-#: own: the recording `lost` a fact that the guard needs, or a judge or a hook gave no verdict.
-Outcome = Literal["passed", "broken", "undecided", "lost", "unasked"]
-NOT_JUDGED = ("lost", "unasked")
+#: The proxy stops both what is `broken` and what is `undecided`. The rest say nothing of the rule:
+#: the recording `lost` a fact that it needs, or its judge or hook was not asked or gave no verdict.
+Outcome = Literal["passed", "broken", "undecided", "lost", "unasked", "unanswered"]
+NOT_JUDGED = ("lost", "unasked", "unanswered")
 
 _ALREADY_STOPPED = "another guard had stopped the reply, so it was not asked"
 _READS_ALL = "some of what it would be sent is not in the log"
@@ -94,9 +94,11 @@ class Options:
     expression: str | None = None
 
 
+def as_enforced(guards: Guards) -> Guards:
+    return replace(guards, each=tuple(replace(guard, enforced=True) for guard in guards.each))
+
+
 async def backtest(guards: Guards, recording: Recording, options: Options) -> Result:
-    """Every guard counts as enforced."""
-    guards = replace(guards, each=tuple(replace(guard, enforced=True) for guard in guards.each))
     result = Result(recording)
     for reply in recording.replies:
         trial = Trial(guards, reply, options)
@@ -113,7 +115,7 @@ class Trial:
         self._options = options
         self._review = _review_of(reply)
         calls, tools = self._review.calls, reply.setting.tools
-        if tools:
+        if tools and calls:
             guards = replace(guards, declared=fit.declared(tools))
         self._guards = guards
         #: By the kind of guard, why those are not asked.
@@ -186,7 +188,7 @@ class Trial:
         if not verdict.undecided:
             return "broken", verdict.why
         if not guard.require:
-            return "unasked", verdict.why
+            return "unanswered", verdict.why
         doubt = self._holds(guard.require, at)
         is_lost = isinstance(doubt, Undecided) and doubt.kind == "lost"
         return "lost" if is_lost else "undecided", verdict.why

@@ -36,6 +36,9 @@ def _against_label(result: Result) -> Iterator[str]:
         yield f"{recording.title} is good, but was stopped by {names}."
     elif not recording.success and not result.stops:
         yield f"{recording.title} failed, but was not stopped."
+    for check in result.checks:
+        if check.outcome == "unanswered":  # live, it would have been a stop
+            yield f"{recording.title}, {check.subject.where}: got {_got(check)}."
 
 
 def _against_expect(result: Result, expect: list[Stop]) -> Iterator[str]:
@@ -44,7 +47,7 @@ def _against_expect(result: Result, expect: list[Stop]) -> Iterator[str]:
     wanted = Counter(expect)
     surprises: list[Check] = []
     for check in result.checks:
-        stop = Stop(check.subject.target, check.guard.name, check.outcome == "undecided")
+        stop = _as_stop(check)
         if check.is_stop and wanted[stop]:
             wanted[stop] -= 1
         elif check.outcome != "passed":
@@ -59,9 +62,10 @@ def _against_expect(result: Result, expect: list[Stop]) -> Iterator[str]:
         else:
             got = "a pass, as no guard of that name covers it"
         yield f"{title}: expected {_item(stop)}, got {got}."
+    # Judges and hooks may be left out of a run, so long as the case tests some other guard.
+    is_tested = any(check.outcome != "unasked" for check in result.checks)
     for check in surprises:
-        # Judges and hooks may be left out of a run, so long as no stop of theirs is expected.
-        if check.outcome != "unasked":
+        if check.outcome != "unasked" or not is_tested:
             what = f"{check.subject.name} in {check.subject.where}"
             yield f"{title}: expected a pass of {what}, got {_got(check)}."
     if result.recording.success is False and not expect and not result.stops:
@@ -71,6 +75,10 @@ def _against_expect(result: Result, expect: list[Stop]) -> Iterator[str]:
         yield f"{title} failed, but expects no stop. Add the one that it needs, such as {example}."
 
 
+def _as_stop(check: Check) -> Stop:
+    return Stop(check.subject.target, check.guard.name, check.outcome == "undecided")
+
+
 def _is_about(check: Check, stop: Stop) -> bool:
     return (check.subject.target, check.guard.name) == (stop.target, stop.guard)
 
@@ -78,7 +86,7 @@ def _is_about(check: Check, stop: Stop) -> bool:
 def _got(check: Check) -> str:
     if not check.is_stop:
         return f"no verdict of {check.guard.name}: {check.why}"
-    stop = Stop(check.subject.target, check.guard.name, check.outcome == "undecided")
+    stop = _as_stop(check)
     return f"{_item(stop)}: {check.why}" if stop.undecided else _item(stop)
 
 
