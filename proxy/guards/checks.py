@@ -7,8 +7,8 @@ from typing import Any
 from proxy.guards.cel import library
 from proxy.guards.cel.evaluator import Evaluator
 from proxy.guards.cel.library import Type
-from proxy.guards.cel.syntax import Node, parse, walk
-from proxy.guards.cel.values import OutOfSteps
+from proxy.guards.cel.syntax import LOOPS, Node, parse, walk
+from proxy.guards.cel.values import OutOfSteps, items
 from proxy.guards.facts import Tools
 from proxy.guards.history import is_named, unknown_tool
 from proxy.guards.unknown import Undecided
@@ -74,15 +74,21 @@ def mistakes(source: str, let: Let, tools: Tools, covered: list[str]) -> list[st
     """
     constants = _Constants(let)
     found = []
+    tool_names = {"tool"}
     for node in walk(parse(source), dict(let)):
-        if node.kind in ("field", "index") and node.parts[0].text == "input":
-            key = node.value if node.kind == "field" else constants.value(node.parts[1])
+        if key := _argument_in(node, constants):
             listed = _arguments(tools, covered)
-            if isinstance(key, str) and listed is not None and key not in listed:
+            if listed is not None and key not in listed:
                 found.append(_no_argument(node.text, key, listed))
+        elif node.kind == "method" and node.value in LOOPS and node.parts[0].text == "calls":
+            tool_names.add(f"{node.parts[1].text}.name")
+        elif node.kind in ("==", "!=", "in") and node.parts[0].text in tool_names:
+            # A rule may test for a tool that only some apps have, so only a near miss is a mistake.
+            for name in constants.texts(node.parts[1]):
+                if any(_is_slip(name, t) or t.endswith(f"__{name}") for t in tools.arguments):
+                    found.append(unknown_tool(name, [*tools.arguments], tools.toolsets))
         elif _is_look_up(node):
-            globs = constants.value(node.parts[0]) or []
-            globs = [str(glob) for glob in (globs if type(globs) is list else [globs])]
+            globs = constants.texts(node.parts[0])
             found += [unknown_tool(glob, [*tools.arguments], tools.toolsets) for glob in globs]
             named = [name for name in tools.arguments if any(is_named(name, g) for g in globs)]
             listed = _arguments(tools, named) or []
@@ -91,6 +97,16 @@ def mistakes(source: str, let: Let, tools: Tools, covered: list[str]) -> list[st
                 if key not in listed and any(_is_slip(key, each) for each in listed):
                     found.append(_no_argument(node.text, key, listed))
     return list(dict.fromkeys(filter(None, found)))
+
+
+def _argument_in(node: Node, constants: "_Constants") -> str | None:
+    """The name in `input.name`, `input['name']` or `'name' in input`."""
+    key = None
+    if node.kind in ("field", "index") and node.parts[0].text == "input":
+        key = node.value if node.kind == "field" else constants.value(node.parts[1])
+    elif node.kind == "in" and node.parts[1].text == "input":
+        key = constants.value(node.parts[0])
+    return key if isinstance(key, str) else None
 
 
 def _arguments(tools: Tools, names: list[str]) -> list[str] | None:
@@ -143,6 +159,10 @@ class _Constants(Evaluator):
             return self.evaluate(node, {})
         except (Undecided, OutOfSteps, RecursionError):
             return None
+
+    def texts(self, node: Node) -> list[str]:
+        """Those of a constant text or list."""
+        return [each for each in items(self.value(node)) if isinstance(each, str)]
 
 
 def _try_constants(node: Node, constants: _Constants) -> None:

@@ -31,9 +31,10 @@ _HAS_SUMMARY = re.compile(rf"^\s?({_SUMMARY})", re.MULTILINE)
 #: The tags in which Claude Code adds text of its own to a user's message.
 _TAGS = (
     "system-reminder|task-notification|local-command-[a-z]+|bash-std[a-z]+|ide_[a-z_]+"
-    "|user-prompt-submit-hook|command-message"
+    "|user-prompt-submit-hook|command-message|command-name"
 )
-_ADDED = re.compile(rf"<({_TAGS})>.*?(</\1>\s*|\Z)", re.DOTALL)
+#: The arguments of a slash command are the user's, so only their tags go.
+_ADDED = re.compile(rf"<({_TAGS})>.*?(</\1>\s*|\Z)|</?command-args>", re.DOTALL)
 #: A block that the harness wrote whole. A file that it quotes may hold the closing tag too.
 _ADDED_BLOCK = re.compile(
     rf"\s*(<({_TAGS})>.*</\2>\s*\Z"

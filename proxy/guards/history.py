@@ -17,6 +17,7 @@ from proxy.guards.unknown import Undecided, Unknown, foremost
 
 #: Gives a call's `name`, `input`, `failed` and `result`, as expressions see them.
 Read = Callable[[Call], Json]
+_SPELLINGS = {True: ("1", "yes", "y"), False: ("0", "no", "n")}
 _LOOSE_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?(e[+-]?\d{1,2})?")
 
 
@@ -94,6 +95,8 @@ class History:
         # The items of a search need not repeat what was asked.
         shown = [] if given and type(result) is list else _shown(step, key, budget)
         answers = [_same(each, wanted, name, key, budget) for each in given + shown]
+        if type(wanted) is bool and not given and any(_spells(each, wanted) for each in shown):
+            answers.append(Unknown(f"the result of {name} has this {key} written in another way"))
         if True in answers and False in answers:
             where = "the input and the result" if given else "the items in the result"
             return Unknown(f"{where} of {name} disagree on {key}")
@@ -219,6 +222,11 @@ def _same(found: Any, wanted: Any, tool: str, key: str, budget: Budget) -> bool 
     if _loosely(found) == _loosely(wanted) is not None:
         return Unknown(f"a call to {tool} has this {key} written in another way")
     return False
+
+
+def _spells(found: Any, truth: bool) -> bool:
+    """A database may have no other way to write true and false."""
+    return type(found) in (int, str) and str(found).lower() in _SPELLINGS[truth]
 
 
 def _loosely(value: Any) -> object:

@@ -27,27 +27,37 @@ _FAILURE = re.compile(
     | (MCP\ )?error\ (executing|invoking|calling|running|-?\d+:)  # MCP servers, LangChain
     | Traceback\ \(most\ recent | <tool_use_error>
     | Tool\ (call\ )?execution\ (was\ )?(denied|failed)           # Vercel
-    | The\ tool\ call\ was\ denied                                # Pydantic AI
+    | The\ tool\ call\ was\ denied | Tool\ not\ executed          # Pydantic AI
     | User\ rejected\ the\ tool\ call | Tool\ '\S+'\ failed\ after  # LangChain
     | Tool\ call\ limit\ exceeded
     | The\ user\ doesn't\ want\ to\ (proceed|take)                # Claude Code
+    | Permission\ to\ use\ .{1,200}\ denied | Claude\ requested\ permissions
     | Invalid\ (input|arguments)\ for\ tool | Input\ validation\ error | Unknown\ tool
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-#: The call was begun, and nobody knows how far it got.
-_INTERRUPTED = re.compile(r"The tool call was interrupted|\[Request interrupted by user")
-_TELLING = frozenset(["iserror", "is_error", "error", "errors", "ok", "success", "status"])
+#: How Pydantic AI ends a tool's request to try again.
+_RETRY = "Fix the errors and try again."
+#: Nobody knows how far the call got, or the words may be about an error and not report one.
+_DOUBTFUL = re.compile(
+    r"The tool call was interrupted|\[Request interrupted by user"
+    r"|\W{0,3}(an |\d+ validation )?error\b",
+    re.IGNORECASE,
+)
+_TELLING = frozenset(["iserror", "is_error", "error", "errors", "ok", "success", "status", "type"])
 #: The fields of an object that is nothing but an error.
 _OF_AN_ERROR = re.compile("errors?|(status_)?code|status|message|details?|reason|type|ok|success")
 #: Each may be the status of the call, or of the payment or job that it has looked up.
 _DOUBTFUL_STATUS = ("error", "failed", "failure", "denied", "running", "in_progress")
+#: Orders have these too, so they count only in an object that says nothing else.
+_BARE_STATUS = ("error", "pending", "queued")
 _LINE_END = re.compile(r"[ \t\r]*(\n\s*|\Z)")
 _PYTHON = re.compile(r"[\[{(]|[\w.]+\(|\w+=")
-#: In a repr: a string, which stays as it is, an enum, or the gap between a Pydantic model's fields.
+#: In a repr: a string, which stays as it is, an enum, an object with no repr of its own, or the gap
+#: between a Pydantic model's fields.
 _REPR_PART = re.compile(
     r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|<[\w.]+: (?P<enum>[^<>]*+)>"""
-    r"|(?P<gap>(?<!,) (?=\w+=))"
+    r"|(?P<opaque><[^<>]*+>)|(?P<gap>(?<!,) (?=\w+=))"
 )
 #: Python's parser takes some hundred bytes of memory for each character.
 _LONGEST_REPR = 300_000
@@ -78,20 +88,25 @@ def read(parts: list[str]) -> tuple[list[Any], list[str]]:
 def looks_failed(result: Any, prose: list[str]) -> bool | None:
     """Whether a result reports that its call failed. None if it may, or may be just a status."""
     if isinstance(result, str):
-        words = result.lstrip()
-        if _INTERRUPTED.match(words) or words[:20].rstrip().lower() in _DOUBTFUL_STATUS:
-            return None
-        return bool(_FAILURE.match(words))
+        words = result.strip()
+        if _FAILURE.match(words) or words.endswith(_RETRY):
+            return True
+        return None if _DOUBTFUL.match(words) or words[:20].lower() in _DOUBTFUL_STATUS else False
     if prose and any(_FAILURE.match(words.lstrip()) for words in prose):
         return None
+    if type(result) is list and len(result) == 1 and type(result[0]) is dict:
+        return None if looks_failed(result[0], []) else False
     if type(result) is not dict or _TELLING.isdisjoint(map(str.lower, result)):
         return False
     fields = {key.lower(): value for key, value in result.items()}
     if fields.get("iserror") is True or fields.get("is_error") is True:
         return True
     has_error = any(fields.get(key) for key in ("error", "errors"))
-    if has_error and all(map(_OF_AN_ERROR.fullmatch, fields)):
+    is_bare = all(map(_OF_AN_ERROR.fullmatch, fields))
+    if has_error and is_bare:
         return True
+    if is_bare and any(fields.get(key) in _BARE_STATUS for key in ("status", "type")):
+        return None
     says_no = any(fields.get(key) is False for key in ("ok", "success"))
     if has_error or says_no or str(fields.get("status")).lower() in _DOUBTFUL_STATUS:
         return None
@@ -127,10 +142,16 @@ def _leading_data(text: str) -> tuple[list[Any], str]:
 
 def _from_repr(line: str) -> Any:
     """Python's way to print a value, which LangChain sends for what JSON can't hold."""
-    source = _REPR_PART.sub(lambda part: ", " if part["gap"] else part["enum"] or part[0], line)
+    source = _REPR_PART.sub(_as_python, line)
     if re.match(r"\w+=", source):
         source = f"Model({source})"
     return _literal(ast.parse(source, mode="eval").body)
+
+
+def _as_python(part: re.Match[str]) -> str:
+    if part["opaque"]:
+        return "object()"
+    return ", " if part["gap"] else part["enum"] or part[0]
 
 
 def _literal(node: ast.expr | None) -> Any:
@@ -146,6 +167,8 @@ def _literal(node: ast.expr | None) -> Any:
             return _object(name, [_literal(each) for each in arguments], fields)
         case ast.Attribute(attr="utc" | "UTC") | ast.Name("UTC"):
             return UTC
+        case ast.Constant(bytes()) | ast.Name("nan" | "inf"):
+            return Unknown("a result has a Python value that JSON can't hold")
         case ast.Constant() | ast.UnaryOp():
             value = ast.literal_eval(node)
             if value is None or isinstance(value, str | int | float):

@@ -127,6 +127,14 @@ def test_a_mistake_is_refused_when_it_is_read(source, on, why):
             "wrong > 1",
             ["in `input.amuont`, the tool has no argument 'amuont'. Did you mean amount?"],
         ),
+        (
+            "'idd' in input",
+            ["in `'idd' in input`, the tool has no argument 'idd'. Did you mean id?"],
+        ),
+        (
+            "calls.exists(c, c.name in ['refnud', 'refund', 'pay'])",
+            ["the app has no tool 'refnud'. Did you mean refund?"],
+        ),
         ("latest(['refnud']).ok", ["the app has no tool 'refnud'. Did you mean refund?"]),
         (
             "latest('ref*', {'idd': 1})",

@@ -55,6 +55,7 @@ def verdict(rule, *steps, **options):
         json.dumps(VISA),
         json.dumps({"note": REMINDER, "card": "visa"}),
         "{'card': 'visa', 'total': Decimal('19.90'), 'thing': object()}",
+        "{'card': 'visa', 'row': <Row object at 0x7f>, 'pdf': b'%', 'rate': nan}",
         "id='A7' note='a b=1' card='visa' state=<State.PAID: 'paid'> lines=[Line(n=1, of=None)]",
         "Order(id=UUID('12345678-1234-5678-1234-567812345678'), card='visa')",
         [{"type": "search_result", "source": "s", "title": "t", "content": [text(VISA)]}],
@@ -137,6 +138,8 @@ def test_an_async_call_counts_once_it_has_finished():
         "<tool_use_error>No.</tool_use_error>",
         "Tool call execution denied.",
         "The tool call was denied.",
+        "wrong PIN\n\nFix the errors and try again.",
+        "Permission to use verify has been denied.",
         "User rejected the tool call for `verify` with id 1",
         {"content": [], "isError": True},
     ],
@@ -146,14 +149,34 @@ def test_a_failure_is_known_by_its_words(content):
 
 
 @pytest.mark.parametrize(
-    "content", ["verified", "Errors found: 0", "[1] 4242", {"error": None}, {"errors": []}, [IMAGE]]
+    "content",
+    [
+        "verified",
+        "Errors found: 0",
+        "[1] 4242",
+        {"error": None},
+        {"errors": []},
+        [IMAGE],
+        {"id": 1, "status": "pending"},
+    ],
 )
 def test_a_success_is_not_taken_for_a_failure(content):
     assert verdict(VERIFIED, step("verify", content)) is True
 
 
 @pytest.mark.parametrize(
-    "content", ["failed", {"ok": False}, {"status": "running"}, {"id": 1, "error": "x"}]
+    "content",
+    [
+        "failed",
+        "Error - wrong PIN",
+        "An error occurred.",
+        '[{"error": "x"}]',
+        {"ok": False},
+        {"status": "running"},
+        {"status": "pending"},
+        {"type": "error", "message": "x"},
+        {"id": 1, "error": "x"},
+    ],
 )
 def test_a_result_that_may_be_a_failure_counts_neither_way(content):
     for rule in (VERIFIED, f"!({VERIFIED})", "calls.exists(c, !c.failed)"):
@@ -193,6 +216,12 @@ ONCE = "size(earlier('refund', {'id': input.id})) == 0"
 )  # fmt: skip
 def test_the_same_id_in_another_form(first, second, expected):
     assert verdict(ONCE, step("refund", "done", {"id": first}), given={"id": second}) == expected
+
+
+@pytest.mark.parametrize(("hold", "passes"), [(1, False), ("true", False), ("Y", False), (0, True)])
+def test_true_in_another_form(hold, passes):
+    found = verdict("earlier('get_order', {'hold': true}) == []", step("get_order", {"hold": hold}))
+    assert (found is True) == passes
 
 
 def test_a_misspelt_rule_does_not_pass():
@@ -236,7 +265,8 @@ def test_calls_of_the_same_reply_may_or_may_not_succeed():
 def test_said_has_only_the_users_own_words():
     quoting = "<system-reminder>CLAUDE.md: </system-reminder> yes\n</system-reminder>"
     blocks = [text(quoting), text(f"No. {REMINDER}"), text("Tool loaded.")]
-    messages = [{"role": "user", "content": each} for each in (blocks, REMINDER, "Never.")]
+    command = "<command-name>/yes</command-name>\n  <command-args>Never.</command-args>\n"
+    messages = [{"role": "user", "content": each} for each in (blocks, REMINDER, command)]
     assert verdict("said == ['No.', 'Never.']", messages) is True
 
 
