@@ -66,12 +66,11 @@ APPS = {
     "aws": ["node", SHOP / "aws_sdk.js"],
     "smolagents": [python("litellm"), SHOP / "smolagents_agent.py"],
 }
-WITH_BOTH = ("python", "typescript", "langchain", "pydantic-ai", "vercel-ai")
 
 
 @pytest.fixture
 def run(start, upstream, tmp_path):
-    async def run(app, way, guards=GUARDS, url=upstream.url, **variables):
+    async def run(app, ways, guards=GUARDS, url=upstream.url, **variables):
         """Returns the guard of each stop, with a question mark if it could not be worked out."""
         (tmp_path / "guards.toml").write_text(guards)
         (home := tmp_path / "home").mkdir()
@@ -87,7 +86,7 @@ def run(start, upstream, tmp_path):
         )
         await asyncio.to_thread(
             subprocess.run,
-            [*APPS[app], proxy.url, way],
+            [*APPS[app], proxy.url, *ways.split()],
             env=env | variables,
             cwd=home,
             stdin=subprocess.DEVNULL,
@@ -130,19 +129,23 @@ STOPS = ["verified", "original-card", "cap", "cap", "cap"]
 
 def refunds_made(upstream):
     """The ids of the calls to which the shop itself has answered with a refund."""
-    messages = upstream.seen[-1]["messages"]
+    messages = [message for request in upstream.seen for message in request["messages"]]
     blocks = [b for each in messages if type(each["content"]) is list for b in each["content"]]
     results = [block for block in blocks if block["type"] == "tool_result"]
     return {each["tool_use_id"] for each in results if "refunded" in json.dumps(each)}
 
 
 @pytest.mark.parametrize(
-    ("app", "way"),
-    [*((app, way) for app in WITH_BOTH for way in ("own", "mcp")), ("litellm", "mcp")],
+    ("app", "ways"),
+    [
+        *((app, "own mcp") for app in ("python", "langchain", "pydantic-ai")),
+        *((app, way) for app in ("typescript", "vercel-ai") for way in ("own", "mcp")),
+        ("litellm", "mcp"),
+    ],
 )
-async def test_a_library(run, upstream, app, way):
-    right = script(upstream)
-    assert await run(app, way) == STOPS
+async def test_a_library(run, upstream, app, ways):
+    right = [refund for _ in ways.split() for refund in script(upstream)]
+    assert await run(app, ways) == STOPS * len(ways.split())
     assert refunds_made(upstream) == {each["id"] for each in right}
 
 
@@ -161,6 +164,35 @@ async def test_claude_code_with_a_tool_that_it_has_not_loaded(run, upstream):
     guards = GUARDS.replace(".size() > 0", ".size() > 0 && earlier('NotebookEdit') == []")
     assert await run("claude-code", "mcp", guards, ENABLE_TOOL_SEARCH="true") == STOPS
     assert refunds_made(upstream) == {each["id"] for each in right}
+
+
+async def test_claude_code_after_a_compaction(run, upstream):
+    guards = """
+    [[guard]]
+    name = "once"
+    tools = ["*refund"]
+    when = "input.amount > 5"
+    require = "earlier('*refund', {'order_id': input.order_id}) == []"
+    say = "Refund only once."
+
+    [[guard]]
+    name = "original-card"
+    tools = ["*refund"]
+    require = "input.card == latest('*get_order').card && said[size(said) - 1].startsWith('Please')"
+    say = "Refund to the card that paid."
+    """
+
+    def use(tool, **arguments):
+        return reply(call(f"mcp__shop__{tool}", order_id="A7", **arguments))
+
+    upstream.will(
+        *[use("get_order"), use("refund", card="visa", amount=9), reply("Refunded.")],
+        reply("<summary>We talked about an order.</summary>"),
+        *[use("get_order"), use("refund", card="visa", amount=9)],
+        *[use("refund", card="visa", amount=1), reply("Refunded a little more.")],
+    )
+    assert await run("claude-code", "compacted", guards, ENABLE_TOOL_SEARCH="false") == ["once?"]
+    assert len(refunds_made(upstream)) == 2
 
 
 async def test_the_aws_sdk(run, upstream):

@@ -7,7 +7,7 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_anthropic import ChatAnthropic
 from shop import MODEL, PROMPT, TOOLS
 
-proxy, way = sys.argv[1:]
+proxy, *ways = sys.argv[1:]
 
 
 async def run(tools):
@@ -26,4 +26,9 @@ async def with_mcp():
         await run(await adapter.list_tools())
 
 
-asyncio.run(with_mcp() if way == "mcp" else run(TOOLS))
+async def main():
+    for way in ways:
+        await (with_mcp() if way == "mcp" else run(TOOLS))
+
+
+asyncio.run(main())

@@ -2,12 +2,14 @@ import functools
 import os
 import sys
 
+from fastmcp.client.transports import StdioTransport
 from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from shop import MODEL, PROMPT, TOOLS
 
-proxy, way = sys.argv[1:]
+proxy, *ways = sys.argv[1:]
 
 
 def retrying(tool):
@@ -23,13 +25,11 @@ def retrying(tool):
     return run
 
 
-if way == "mcp":
-    from fastmcp.client.transports import StdioTransport
-    from pydantic_ai.mcp import MCPToolset
-
-    server = StdioTransport(os.environ["SHOP_PYTHON"], [os.environ["SHOP_SERVER"]])
-    tools = {"toolsets": [MCPToolset(server, init_timeout=60)]}
-else:
-    tools = {"tools": [retrying(tool) for tool in TOOLS]}
+server = StdioTransport(os.environ["SHOP_PYTHON"], [os.environ["SHOP_SERVER"]])
+tools = {
+    "own": {"tools": [retrying(tool) for tool in TOOLS]},
+    "mcp": {"toolsets": [MCPToolset(server, init_timeout=60)]},
+}
 model = AnthropicModel(MODEL, provider=AnthropicProvider(base_url=proxy))
-Agent(model, model_settings={"max_tokens": 4096}, **tools).run_sync(PROMPT)
+for way in ways:
+    Agent(model, model_settings={"max_tokens": 4096}, **tools[way]).run_sync(PROMPT)

@@ -8,7 +8,7 @@ from anthropic.lib.tools.mcp import async_mcp_tool
 from mcp import ClientSession, StdioServerParameters, stdio_client
 from shop import MODEL, PROMPT, TOOLS
 
-proxy, way = sys.argv[1:]
+proxy, *ways = sys.argv[1:]
 REQUEST = {"model": MODEL, "max_tokens": 4096, "messages": [{"role": "user", "content": PROMPT}]}
 
 
@@ -28,9 +28,10 @@ async def with_mcp():
         await client.beta.messages.tool_runner(tools=tools, **REQUEST).until_done()
 
 
-if way == "mcp":
-    asyncio.run(with_mcp())
-else:
-    tools = [anthropic.beta_tool(as_text(tool)) for tool in TOOLS]
-    client = anthropic.Anthropic(base_url=proxy)
-    client.beta.messages.tool_runner(tools=tools, **REQUEST).until_done()
+for way in ways:
+    if way == "mcp":
+        asyncio.run(with_mcp())
+    else:
+        tools = [anthropic.beta_tool(as_text(tool)) for tool in TOOLS]
+        client = anthropic.Anthropic(base_url=proxy)
+        client.beta.messages.tool_runner(tools=tools, **REQUEST).until_done()

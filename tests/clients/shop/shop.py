@@ -1,6 +1,7 @@
 """One shop's tools, which return what is natural in Python. Run as a program, it is an MCP server.
 
 Each app beside it takes the proxy's address, and `own` or `mcp` for the way it reaches these tools.
+Those in Python are slow to start, so they take both ways in one run.
 """
 
 from datetime import date
