@@ -155,7 +155,7 @@ class Scope(Evaluator):
             case "said":
                 return self._history.said()
             case "calls":
-                return self._history.calls()
+                return self._history.calls(self.budget)
         return super().variable(name)
 
     def _let(self, name: str) -> Any:

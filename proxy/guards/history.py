@@ -38,7 +38,8 @@ class History:
             [Perhaps(e.cause, e.cause, is_many=True) if type(e) is Gap else e for e in said]
         )
 
-    def calls(self) -> Any:
+    def calls(self, budget: Budget) -> Any:
+        budget.spend(len(self._calls))
         return list_of([self._read(c) if isinstance(c, Call) else _gone(c) for c in self._calls])
 
     def earlier(self, globs: tuple[str, ...], fields: Json, budget: Budget) -> Any:

@@ -7,6 +7,7 @@ fractions mix, and are worked out in decimals. And a fact that spells a number c
 import operator
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, localcontext
@@ -15,6 +16,9 @@ from typing import Any
 from proxy.guards.unknown import Text, Unknown
 
 _STEPS = 500_000
+_QUICK_STEPS = 2_000
+#: Set while expressions run on the event loop, where each may take only `_QUICK_STEPS`.
+MUST_BE_QUICK = ContextVar("must_be_quick", default=False)
 _DIGITS = 100
 _NUMBER = re.compile(r"-?\d{1,100}(\.\d{1,100})?", re.ASCII)
 _DIGIT = re.compile(r"\d")
@@ -87,16 +91,20 @@ class OutOfSteps(Exception):
         return f"it took over {_STEPS:,} steps"
 
 
+class TooLong(Exception):
+    """The work must begin again where it holds up nobody. This is no verdict."""
+
+
 class Budget:
     """Bounds time and memory. Steps are counted, not seconds, so a verdict is always the same."""
 
     def __init__(self) -> None:
-        self.steps = _STEPS
+        self.steps = _QUICK_STEPS if MUST_BE_QUICK.get() else _STEPS
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise OutOfSteps
+            raise TooLong if MUST_BE_QUICK.get() else OutOfSteps
 
 
 def known(value: Any) -> Any:
