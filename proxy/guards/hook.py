@@ -6,9 +6,11 @@ from typing import Any
 import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from proxy.core.policy.guards import Guard
 from proxy.core.wire.codec import Json, dumps, loads
+from proxy.egress import proxy_for
 from proxy.engine.redact import SHORTEST_SECRET
 from proxy.guards.judge import LONGEST_REASON, NoVerdict
 
@@ -69,6 +71,7 @@ async def ask(guard: Guard, event: Json, about: Json) -> bytes:
             guard.hook,
             data=dumps(event | about),
             headers=headers,
+            proxy=proxy_for(URL(guard.hook)),
             allow_redirects=False,
             auto_decompress=False,
             timeout=aiohttp.ClientTimeout(),

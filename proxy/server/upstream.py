@@ -12,7 +12,6 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import monotonic
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 from weakref import WeakSet
 
 import aiohttp
@@ -24,6 +23,7 @@ from proxy.config.schema import MB
 from proxy.core.policy.routes import Route
 from proxy.core.wire import notes
 from proxy.core.wire.errors import ApiError
+from proxy.egress import UnusableProxy, proxy_for
 from proxy.server.outgoing import Outgoing
 
 #: What a call to the upstream, or reading its reply, can raise.
@@ -98,30 +98,8 @@ class Upstreams:
 
 
 def _way(route: Route) -> tuple[str, URL | None, ssl.SSLContext | bool]:
-    """aiohttp's `trust_env` would look this up on every request, and send `.netrc` passwords."""
     url = URL(route.upstream)
-    return str(url).rstrip("/"), _proxy_for(url), tls_context(route)
-
-
-def _proxy_for(url: URL) -> URL | None:
-    """The proxy that the environment names for an upstream, by the official SDK's rules."""
-    proxies = getproxies()
-    kind = url.scheme if proxies.get(url.scheme) else "all"
-    if not (address := proxies.get(kind)) or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    # urllib knows neither a `*` within a list, nor an entry with a scheme.
-    exempt = {entry.strip().lower() for entry in proxies.get("no", "").split(",")}
-    if exempt & {"*", f"{url.scheme}://{url.host}", str(url.origin())}:
-        return None
-    with suppress(ValueError):
-        proxy = URL(address if "://" in address else f"http://{address}")
-        if proxy.scheme in ("http", "https"):
-            return proxy
-    raise _UnusableProxy(f"{kind.upper()}_PROXY")
-
-
-class _UnusableProxy(aiohttp.ClientError):
-    """Its message is the variable's name. To connect without that proxy might break a rule."""
+    return str(url).rstrip("/"), proxy_for(url), tls_context(route)
 
 
 def tls_context(route: Route) -> ssl.SSLContext | bool:
@@ -167,7 +145,7 @@ def to_error(error: BaseException, route: Route) -> ApiError:
         reason = getattr(error.__cause__, "verify_message", None) or "the handshake failed"
         fix = "For a private CA, set ca_file."
         return ApiError(502, f"TLS with {where} failed: {reason}. {fix}", retry=False)
-    if isinstance(error, _UnusableProxy):
+    if isinstance(error, UnusableProxy):
         reason = f"{error} is not an http:// or https:// URL, and SOCKS is not supported"
         fix = "Name an HTTP proxy, or list the upstream's host in NO_PROXY."
         return ApiError(502, f"cannot reach {where}: {reason}. {fix}", retry=False)

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
+from aiohttp.test_utils import RawTestServer, TestServer
 
-from proxy.guards import hook
+from proxy.guards import file, hook
 from proxy.guards.judge import NoVerdict
 from tests.guards.ledger import daily_limit
 from tests.guards.shop import AGREED, CARD, TOOLS, refund
@@ -90,7 +90,7 @@ INPUT = {"amount": 1}
     [
         (b" \n", (True, "")),
         ({}, (True, "")),
-        ({"continue": True, "systemMessage": "Noted."}, (True, "")),
+        ({"continue": True, "suppressOutput": False, "systemMessage": "Noted."}, (True, "")),
         (decision("allow", updatedInput=INPUT) | {"trace": 7}, (True, "")),
         (decision("deny", permissionDecisionReason="Too\nmuch."), (False, "Too much.")),
         ({"decision": "block", "reason": "No."}, (False, "No.")),
@@ -192,6 +192,19 @@ async def test_when_spares_only_what_it_plainly_excludes(
     upstream.will(reply(made := refund(**arguments)))
     assert (await chat.send())["content"] == [made]
     assert len(service.events) == len(proxy.log("turn")[0]["guards"]) == is_asked
+
+
+@pytest.mark.parametrize("is_exempt", [False, True])
+async def test_a_hook_is_reached_as_an_upstream_is(service, monkeypatch, is_exempt):
+    async def deny(_):
+        return web.json_response(decision("deny"))
+
+    async with RawTestServer(deny) as way_out:
+        monkeypatch.setenv("http_proxy", str(way_out.make_url("")))
+        monkeypatch.setenv("no_proxy", "127.0.0.1" if is_exempt else "other.example")
+        [guard] = file.parse(HOOKED.format(service.url)).each
+        passes, _ = hook.verdict(await hook.ask(guard, {}, {}), {})
+    assert passes == is_exempt == bool(service.events)
 
 
 async def test_a_hook_that_watches_only_logs(guarded, upstream, service):
