@@ -75,6 +75,72 @@ async def test_a_sentence_that_a_citation_cuts_is_read_whole(guarded, upstream, 
     assert (await chat.send())["content"] == [text(TRUTH)]
 
 
+SPLITS = {
+    "rounds": ("", [["I have ", think("Hm.")], ["refunded it."]], "I have \n\n"),
+    "a thought": ("", [["I have", think("Hm."), " refunded it."]], ""),
+    "thinking": ("", [["I have ", thinking("Hm."), "refunded it."]], ""),
+    "a prefill": ("I have", [[" refunded it."]], ""),
+    "a prefill and rounds": ("I", [[" have ref", think("Hm.")], ["unded it."]], " have ref"),
+}
+
+
+@pytest.mark.parametrize(("prefill", "rounds", "kept"), SPLITS.values(), ids=SPLITS)
+async def test_a_claim_cannot_pass_in_pieces(guarded, upstream, stream, prefill, rounds, kept):
+    _, chat = await guarded(HONEST, stream)
+    if prefill:
+        chat.messages.append({"role": "assistant", "content": prefill})
+    upstream.will(*[reply(*blocks) for blocks in rounds], reply(TRUTH))
+    content = (await chat.send())["content"]
+    assert [block for block in content if block["type"] == "text"] == [text(kept + TRUTH)]
+
+
+async def test_a_rule_on_the_end_reads_what_was_said_before_a_thought(guarded, upstream, stream):
+    rule = LOOK_FIRST.replace("earlier('lookup').size() > 0", "reply.contains('Ticket')")
+    _, chat = await guarded(rule, stream)
+    upstream.will(reply("Ticket 7.", think("Hm.")), reply("Bye."))
+    assert (await chat.send())["content"] == [text("Ticket 7.\n\nBye.")]
+
+
+async def test_after_a_stop_the_model_goes_on_from_the_prefill_again(guarded, upstream, stream):
+    proxy, chat = await guarded(HONEST, stream, cache=False)
+    chat.messages.append({"role": "assistant", "content": "Answer:"})
+    upstream.will(reply(f" {CLAIM}"), reply(" No."), reply("Bye."))
+    assert (await chat.send())["content"] == [text(" No.")]
+    before = [["Answer:", f" {CLAIM}"], [TOLD]]
+    assert outline(upstream.seen[1])[-3:] == [*before, ["Answer:"]]
+    await chat.say("Thanks")
+    assert outline(upstream.seen[2])[-4:] == [*before, ["Answer:", " No."], ["Thanks"]]
+    assert proxy.notes() == []
+
+
+@pytest.mark.parametrize(
+    ("mode", "fields"),
+    [("native", {"model": NEW_MODEL}), ("tool", {"output_config": {"format": {"type": "x"}}})],
+    ids=["native", "structured"],
+)
+async def test_a_step_before_the_end_is_one_rule(guarded, upstream, stream, mode, fields):
+    _, chat = await guarded(LOOK_FIRST, stream, think=mode)
+    chat.fields |= fields
+    looks = call()
+    upstream.will(*[reply(thinking("Hm."), each) for each in ("{}", looks, '{"done": 1}')])
+    for send, expected in ((chat.send, looks), (chat.answer_calls, text('{"done": 1}'))):
+        content = (await send())["content"]
+        assert [block for block in content if block["type"] != "thinking"] == [expected]
+
+
+async def test_a_refusal_that_passes_is_relayed_as_it_is(guarded, upstream, stream):
+    proxy, chat = await guarded(HONEST + LOOK_FIRST, stream)
+    why = {"stop_details": {"type": "refusal", "category": "cyber"}}
+    upstream.will(reply("I won't help with that.", stop="refusal", extra=why))
+    message = await chat.send()
+    assert (message["content"], message["stop_reason"], message["stop_details"]) == (
+        [text("I won't help with that.")],
+        "refusal",
+        why["stop_details"],
+    )
+    assert proxy.notes() == ["refusal"] and len(upstream.seen) == 1
+
+
 @pytest.mark.parametrize("ending", [["Bye."], [], [thinking("Hm.")]], ids=str)
 async def test_a_rule_on_the_end_of_a_turn_holds_in_silence_too(guarded, upstream, stream, ending):
     _, chat = await guarded(LOOK_FIRST, stream)

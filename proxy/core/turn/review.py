@@ -22,6 +22,9 @@ from proxy.core.wire.rounds import Block, Round, wants_results, was_interrupted
 from proxy.core.wire.sse import BrokenStream
 
 MOST_STOPS = 3
+#: The stop reasons of a reply that is not the model's last word. A refusal is never answered, so a
+#: rule on what must be done before the end could only keep its words from the user.
+NOT_AN_END = ("tool_use", "pause_turn", "compaction", "refusal")
 
 # What the model is told of a held call. None of it asks for reasoning in writing, which newer
 # models may refuse to give.
@@ -61,9 +64,10 @@ class Review:
     calls: list[Json]
     #: The round will be held whatever the guards say, so no judge is worth its price.
     is_held: bool = False
-    #: Its text, or None if there is none to judge. It is empty if the turn ends in silence.
+    #: The reply's whole text, should this round be let through. None if there is nothing new to
+    #: judge. It is empty if the turn ends in silence.
     text: str | None = None
-    #: No call follows the text, and the turn is not paused: the user speaks next.
+    #: No call follows the text, and the turn is neither paused nor refused: the user speaks next.
     ends_turn: bool = False
 
 
@@ -130,9 +134,11 @@ class Reviews:
         """
         round_, guards = self._rounds[-1], self._plan.guards
         self._calls, self._texts = [], []
-        if not guards or round_.stop_reason == "refusal":  # what was refused goes to no judge
+        if not guards:
             return None
-        self._calls = [call for call in round_.callers_calls() if not call.incomplete]
+        # A refusal's calls are never run. Its text is judged, so that the caller can have it.
+        if round_.stop_reason != "refusal":
+            self._calls = [call for call in round_.callers_calls() if not call.incomplete]
         if not wants_results(round_):
             self._calls = [call for call in self._calls if not round_.cut_short(call)]
         is_covered = any(guards.covering(*call.tool) for call in self._calls)
@@ -142,12 +148,26 @@ class Reviews:
         is_draft = self._plan.holds_text and (thinks_on or review.is_held)
         if guards.on_reply and not is_draft:
             self._texts = [b for b in round_.blocks if b.kind == "text" and not b.incomplete]
-            goes_on = thinks_on or round_.stop_reason in ("tool_use", "pause_turn", "compaction")
-            review.ends_turn = not goes_on and not round_.callers_calls()
-            text = _text_in(round_)
-            if text.strip() or (review.ends_turn and not was_interrupted(round_)):
-                review.text = text
+            is_open = thinks_on or round_.stop_reason in NOT_AN_END
+            review.ends_turn = not is_open and not round_.callers_calls()
+            if _text_in(round_).strip() or (review.ends_turn and not was_interrupted(round_)):
+                review.text = self._whole_text()
         return review if is_covered or review.text is not None else None
+
+    def _whole_text(self) -> str:
+        """What the user would read, from any prefill on. A claim can span several rounds."""
+        values = list(self._plan.unfinished.echo)
+        for block in self._blocks_so_far():
+            if not (block.hidden or block.think or block.incomplete):
+                values.append(block.value())
+            elif not self._plan.has_prefill:  # after one, text is joined with nothing between
+                values.append({"type": "hidden"})
+        return text_of(values)
+
+    def _blocks_so_far(self) -> list[Block]:
+        """Those of the last round and the hidden ones, but not of one that was sent again."""
+        *earlier, last = self._rounds
+        return [block for each in earlier if each.hidden for block in each.blocks] + last.blocks
 
     def to_hold(self) -> list[Block]:
         """The last round's calls that `check_before` holds."""
@@ -193,7 +213,7 @@ class Reviews:
             held = HELD_BESIDE_RESULTS if round_.upstream_calls() else HELD
             return dict.fromkeys(calls, held), ""
         self.stops += 1
-        blocks = (b for each in self._rounds if each.hidden or each is round_ for b in each.blocks)
+        blocks = self._blocks_so_far()
         is_read = any(b.kind == "text" and not b.hidden and b.text().strip() for b in blocks)
         seen = TEXT_SEEN if is_read else TEXT_UNSEEN
         answers = dict.fromkeys(calls, NOT_RUN)
@@ -275,14 +295,20 @@ def as_judged(call: Block) -> Json:
 
 
 def text_of(blocks: Sequence[Json]) -> str:
-    """A message's text as a guard sees it. Citations cut a sentence into neighbouring blocks."""
-    passages = [""]
+    """A message's text as a guard sees it.
+
+    Another block between two texts makes a blank line, unless a space shows that the sentence goes
+    on. Citations cut a sentence into neighbouring blocks, so nothing stands between those.
+    """
+    whole, is_parted = "", False
     for block in blocks:
-        if block["type"] == "text":
-            passages[-1] += block["text"]
-        else:
-            passages.append("")
-    return "\n\n".join(passage for passage in passages if passage)
+        if block["type"] != "text":
+            is_parted = True
+        elif words := block["text"]:
+            if is_parted and whole and " " not in (whole[-1], words[0]):
+                whole += "\n\n"
+            whole, is_parted = whole + words, False
+    return whole
 
 
 def _text_in(round_: Round) -> str:

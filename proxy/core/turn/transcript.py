@@ -8,7 +8,7 @@ from proxy.core.history.records import Step
 from proxy.core.history.restore import to_messages
 from proxy.core.plan import Plan, pieces
 from proxy.core.policy import cache, context_editing
-from proxy.core.wire.blocks import THINKING
+from proxy.core.wire.blocks import THINKING, without_marker
 from proxy.core.wire.codec import Json, dumps, plain
 from proxy.core.wire.rounds import Block, Round
 
@@ -28,6 +28,7 @@ class Transcript:
         "_container",
         "_must_answer",
         "_plan",
+        "_prefill",
         "_shown_tokens",
         "_steps",
         "_thread_goes_on",
@@ -36,6 +37,8 @@ class Transcript:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._steps: list[Step] = []
+        #: The caller's prefill, if the running round was given it again.
+        self._prefill: list[Json] = []
         self._container: object = None
         self._must_answer = False
         self._shown_tokens = 0
@@ -49,7 +52,7 @@ class Transcript:
 
         With `failed`, the caller's calls are answered as errors. `told` is about the round's text.
         """
-        step = Step([])
+        step = Step(list(self._prefill), hidden=list(range(len(self._prefill))))
         # By id, because a server that sends a call twice would refuse to get it back twice.
         answered = {str(call.start("id")): call for call in round_.calls() if call in answers}
         for block in round_.blocks:
@@ -129,10 +132,10 @@ class Transcript:
         if not self._steps:
             return first_request(plan)
         fields = self._later_fields()
+        self._prefill = self._unused_prefill()
         if self._thread_goes_on is None:
-            return _body(
-                plan, fields, [*plan.history, *pieces(to_messages(self.steps(), plan.reminders))]
-            )
+            messages = to_messages([*self.steps(), Step(self._prefill)], plan.reminders)
+            return _body(plan, fields, [*plan.history, *pieces(messages)])
         message_id, content = self._thread_goes_on
         fields.pop("system", None)  # the API refuses these two on a continuation
         fields.pop("tools", None)
@@ -148,6 +151,17 @@ class Transcript:
 
     def hidden_blocks(self) -> list[Json]:
         return [step.content[position] for step in self._steps for position in step.hidden]
+
+    def _unused_prefill(self) -> list[Json]:
+        """The caller puts its prefill before the first text that it gets, whichever round's."""
+        echo = self._plan.unfinished.echo
+        if not echo or self._thread_goes_on or any(block["type"] != "text" for block in echo):
+            return []
+        for step in self._steps:
+            for position, block in enumerate(step.content):
+                if block["type"] == "text" and position not in step.hidden:
+                    return []
+        return [without_marker(block) for block in echo]
 
     def _later_fields(self) -> Json:
         fields = dict(self._plan.fields)
