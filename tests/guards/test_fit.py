@@ -119,12 +119,38 @@ async def test_watching_guards_only_log_such_a_name(guarded, upstream):
     assert [each["outcome"] for each in proxy.log("turn")[0]["guards"]] == ["would_stop"]
 
 
-async def test_a_tool_that_a_system_message_adds_is_declared(guarded, upstream):
+WAVE = TOOLS[0] | {"name": "wave"}
+ADDITION = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": WAVE}}
+COMPACTION = {"type": "compaction", "content": "So far.", "tool_changes": [ADDITION]}
+HELLO = {"role": "user", "content": "Hi"}
+BY_SCRIPT = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}}
+MCP = {"type": "mcp_toolset", "mcp_server_name": "crm"}
+#: The request's tools and messages, and how the call differs from a plain one to `wave`.
+DECLARED = {
+    "added": (TOOLS, [HELLO, {"role": "system", "content": [ADDITION]}], {}),
+    "compacted": (TOOLS, [{"role": "assistant", "content": [COMPACTION]}, HELLO], {}),
+    "deferred": ([*TOOLS, WAVE | {"defer_loading": True}], [HELLO], {}),
+    "beside a connector": ([WAVE, MCP], [HELLO], {}),
+    "typed": ([{"type": "bash_20250124", "name": "bash"}], [HELLO], {"name": "bash"}),
+    "in a toolset": ([BROWSER], [HELLO], {"toolset_name": "browser"}),
+    "by a script": ([WAVE | {"allowed_callers": ["code_execution_20260120"]}], [HELLO], BY_SCRIPT),
+    "by a gateway": ([], [HELLO], {}),
+}
+
+
+@pytest.mark.parametrize(("tools", "messages", "fields"), DECLARED.values(), ids=DECLARED)
+async def test_a_right_call_is_no_unknown_tool(guarded, upstream, tools, messages, fields):
+    proxy, chat = await guarded()
+    chat.fields["tools"], chat.messages = tools, list(messages)
+    upstream.will(reply(made := call("wave") | fields))
+    assert (await chat.send())["content"] == [made] and not proxy.log("turn")[0]["guards"]
+
+
+async def test_without_tools_a_guard_still_holds(guarded, upstream):
     _, chat = await guarded()
-    added = {"type": "tool_definition", "definition": TOOLS[0] | {"name": "wave"}}
-    chat.messages.append({"role": "system", "content": [{"type": "tool_addition", "tool": added}]})
-    upstream.will(reply(made := call("wave")))
-    assert (await chat.send())["content"] == [made]
+    del chat.fields["tools"]
+    upstream.will(reply(refund("amex")), reply(call("functions.refund_order")), reply("Sorry."))
+    assert (await chat.send())["content"] == [text("Sorry.")]
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,8 @@ class Guards:
     give_up: str = GIVE_UP
     #: The judge's time for one question.
     ask_seconds: float = 30
+    #: The callers' OAuth tokens are federated ones, which may pay for a judge.
+    federated_tokens: bool = False
     #: An expression that says whether an earlier call failed. Empty for the usual signs.
     failed: str = ""
     hand_over: HandOver | None = None
@@ -112,5 +114,7 @@ class Guards:
     def _is_known(self, name: str) -> bool:
         if self.declared is None or name in self.declared:
             return True
-        # Claude Code runs a tool that was never loaded, by the name that the call has.
-        return TOOL_SEARCH in self.declared and bool(_TOOL_NAME.fullmatch(name))
+        # Claude Code runs a tool that was never loaded, by the name that the call has. And if a
+        # request names no tools, a gateway has added them, so the app has no list to mend by.
+        is_open = TOOL_SEARCH in self.declared or not self.declared
+        return is_open and bool(_TOOL_NAME.fullmatch(name))

@@ -102,13 +102,18 @@ def tool_names(request: Request) -> list[object]:
     names = names_in(request.fields.get("tools"), "tools")
     if request.get("mcp_servers"):
         names.append(None)  # only the upstream knows what an MCP server's tools are called
-    return names + names_in(_added_tools(request), "tools")
+    return names + names_in(_added_tools(request.messages, request.roles), "tools")
 
 
 def tool_definitions(request: Request) -> list[Json]:
+    return definitions_in(request.fields.get("tools"), request.messages)
+
+
+def definitions_in(tools: object, messages: list[Json]) -> list[Json]:
     """The caller's tools, decoded. A mere reference to a tool is left out."""
-    tools = plain(request.fields.get("tools"))
-    declared = [*(tools if type(tools) is list else ()), *_added_tools(request)]
+    tools = plain(tools)
+    added = _added_tools(messages, [role(message) for message in messages])
+    declared = [*(tools if type(tools) is list else ()), *added]
     return [
         tool
         for tool in declared
@@ -116,15 +121,18 @@ def tool_definitions(request: Request) -> list[Json]:
     ]
 
 
-def _added_tools(request: Request) -> list[object]:
-    """Those that system messages bring."""
-    tools = []
-    if "system" in request.roles:
-        for message, speaker in zip(request.messages, request.roles, strict=True):
-            for block in as_blocks(message.get("content")) if speaker == "system" else ():
-                if block["type"] == "tool_addition" and type(added := block.get("tool")) is dict:
-                    tools.append(added.get("definition") or added)
-    return tools
+def _added_tools(messages: list[Json], roles: list[object]) -> list[object]:
+    """Those that system messages bring, and those that a compaction has kept of them."""
+    changes: list[Json] = []
+    if roles[:1] == ["assistant"]:  # a compaction must be the first block
+        for block in as_blocks(messages[0].get("content"))[:1]:
+            changes += as_blocks(block.get("tool_changes"))
+    if "system" in roles:
+        for message, speaker in zip(messages, roles, strict=True):
+            if speaker == "system":
+                changes += as_blocks(message.get("content"))
+    added = [each.get("tool") for each in changes if each["type"] == "tool_addition"]
+    return [tool.get("definition") or tool for tool in added if type(tool) is dict]
 
 
 def inject(
