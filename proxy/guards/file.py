@@ -58,6 +58,7 @@ class _File(Struct):
     failed: str = ""
     hand_over: _Table | None = None
     ask_seconds: _Seconds = 30
+    federated_tokens: bool = False
     hook_key_env: _Variable = ""
     hook_seconds: _HookSeconds = 30
 
@@ -149,6 +150,7 @@ def _settings(file: _File) -> Guards:
         let=_let(file.let),
         give_up=file.give_up or GIVE_UP,
         ask_seconds=file.ask_seconds,
+        federated_tokens=file.federated_tokens,
         failed=file.failed,
         hand_over=None if file.hand_over is None else _hand_over(file.hand_over),
     )

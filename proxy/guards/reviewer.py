@@ -12,8 +12,9 @@ from proxy.core.policy.guards import UNKNOWN_TOOL, Guard, Guards
 from proxy.core.turn.entry import REPLY, GuardCheck, JudgeCall
 from proxy.core.turn.review import Review, Verdict
 from proxy.core.wire.blocks import THINK
-from proxy.core.wire.codec import Json, WrongShape
+from proxy.core.wire.codec import Json, WrongShape, dumps
 from proxy.guards import hook, judge
+from proxy.guards.cel.values import MUST_BE_QUICK, TooLong
 from proxy.guards.facts import Call, Conversation, Undecided
 
 if TYPE_CHECKING:
@@ -39,19 +40,26 @@ class _Task(NamedTuple):
     at: int | None
 
 
+#: The verdicts that need nobody's answer, and the tasks that are left.
+_WorkedOut = tuple[list[Verdict], list[_Task]]
+
 _NO_INPUT = _Finding(False, "the call's input is not a whole JSON object", undecided=True)
 _NO_HISTORY = _Finding(False, "the conversation has a shape that can't be read", undecided=True)
 _NO_TIME = _Finding(False, "there was too much to check in one reply", undecided=True)
 #: An expression has a limit on its steps, but a reply may have any number of calls.
 _MOST_CPU_SECONDS = 5
+#: What a review may have and take on the event loop. To hand it to a thread costs more than a few
+#: rules do.
+_QUICK_BYTES = 1 << 17
+_QUICK_SECONDS = 0.005
 _UNREADABLE = (WrongShape, ValueError, RecursionError)
 
 
 class GuardReviewer:
     """For one turn. Without `ask_model` or `call_hook`, those guards give no verdict.
 
-    `now` stops the clock. With `keeps_details` off, a verdict for the log has none of the words of
-    a judge, a hook or an error.
+    `size` is that of the conversation, in bytes. `now` stops the clock. With `keeps_details` off, a
+    verdict for the log has none of the words of a judge, a hook or an error.
     """
 
     def __init__(
@@ -61,6 +69,7 @@ class GuardReviewer:
         ask_model: AskModel | None,
         call_hook: CallHook | None = None,
         *,
+        size: int = 0,
         now: datetime | None = None,
         keeps_details: bool = True,
     ) -> None:
@@ -68,6 +77,7 @@ class GuardReviewer:
         self._conversation = conversation
         self._ask_model = ask_model
         self._call_hook = call_hook
+        self._size = size
         self._now = now
         self._keeps_details = keeps_details
         self._facts: Facts | None = None
@@ -91,8 +101,7 @@ class GuardReviewer:
         ]
         if review.text is not None:
             tasks += [_Task(guard, None) for guard in self._guards.on_reply]
-        # Even a small call can keep an expression busy for long enough to hold up other turns.
-        verdicts, waiting = await asyncio.to_thread(self._work_out, review, tasks)
+        verdicts, waiting = await self._work_out_somewhere(review, tasks)
         self.so_far = verdicts.copy()
         if self._ask_model and (due := _due(review, waiting, "ask", verdicts)):
             verdicts += await asyncio.gather(*(self._ask(review, task) for task in due))
@@ -112,18 +121,32 @@ class GuardReviewer:
             return self._facts.of_reply(review.text or "", review.ends_turn, beside, now)
         return self._facts.of_call(_call(review.calls[at]), beside, now)
 
-    def _work_out(self, review: Review, tasks: list[_Task]) -> tuple[list[Verdict], list[_Task]]:
-        """The verdicts that need nobody's answer, and the tasks that are left."""
+    async def _work_out_somewhere(self, review: Review, tasks: list[_Task]) -> _WorkedOut:
+        """Here if that is quick, or else anew in a thread. Even a small call can take long."""
+        if self._size + len(dumps([review.calls, review.text])) < _QUICK_BYTES:
+            token = MUST_BE_QUICK.set(True)
+            try:
+                return self._work_out(review, tasks)
+            except TooLong:
+                self._facts = None  # it was broken off at any point
+            finally:
+                MUST_BE_QUICK.reset(token)
+        return await asyncio.to_thread(self._work_out, review, tasks)
+
+    def _work_out(self, review: Review, tasks: list[_Task]) -> _WorkedOut:
         verdicts, waiting = [], []
         scope_of = lru_cache(maxsize=1)(partial(self.scope, review))  # a call's guards share it
-        deadline = thread_time() + _MOST_CPU_SECONDS
+        began = thread_time()
         for task in tasks:
             guard, at = task
+            spent = thread_time() - began
+            if spent > _QUICK_SECONDS and MUST_BE_QUICK.get():
+                raise TooLong
             if guard.name == UNKNOWN_TOOL:
                 finding = _Finding(False)
             elif at is not None and review.calls[at]["input"] is None:
                 finding = _NO_INPUT
-            elif thread_time() > deadline:
+            elif spent > _MOST_CPU_SECONDS:
                 finding = _NO_TIME
             elif guard.when and _is_plainly_false(scope_of(at), guard.when):
                 continue

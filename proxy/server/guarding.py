@@ -122,7 +122,7 @@ def reviewer_for(
     system, tools = request.fields.get("system"), request.fields.get("tools")
     user_id = request.user_id
     conversation = Conversation(request.messages, system, user_id, tools)
-    judge = Judge(request, outgoing, exchange, services)
+    judge = Judge(guards, request, outgoing, exchange, services)
 
     async def ask_model(fields: Json, asked: JudgeCall) -> Json:
         _allow_silence(exchange, guards.ask_seconds)
@@ -134,8 +134,14 @@ def reviewer_for(
         about = {"session_id": entry.conversation, "user_id": user_id, "route": entry.route}
         return await hook.ask(guard, event, about)
 
-    keeps_details = exchange.config.log_thoughts
-    return GuardReviewer(guards, conversation, ask_model, call_hook, keeps_details=keeps_details)
+    return GuardReviewer(
+        guards,
+        conversation,
+        ask_model,
+        call_hook,
+        size=request.size,
+        keeps_details=exchange.config.log_thoughts,
+    )
 
 
 def _allow_silence(exchange: Exchange, seconds: float) -> None:

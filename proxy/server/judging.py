@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+import re
 from dataclasses import replace
 
 from proxy.config.schema import MB
 from proxy.core.policy import models
+from proxy.core.policy.guards import Guards
 from proxy.core.turn.entry import JudgeCall
 from proxy.core.wire.codec import Json, dumps, loads_or_none
 from proxy.core.wire.errors import ApiError, Failure
@@ -14,16 +16,18 @@ from proxy.guards.judge import NoVerdict
 from proxy.log.cost import judge_cost
 from proxy.prices import Prices
 from proxy.server import Services, credentials, upstream
-from proxy.server.exchange import Exchange
+from proxy.server.exchange import Exchange, Headers
 from proxy.server.outgoing import Outgoing, request_id
 
 #: The judge's request is for the same user, is served in the same region, and has the same payer.
 _PASSED_ON = ("metadata", "inference_geo", "billing_policy", "user_profile_id", "anthropic_version")
+#: These were about the caller's body, or say that Claude Code wrote it.
+_NOT_PASSED_ON = re.compile(r"content-encoding|idempotency-key|x-app|x-claude-code-.*", re.I)
 _RETRIES = 2
 _LONGEST_WAIT = 60
 _SUBSCRIPTION = (
     "a Claude subscription is for Claude Code's own requests, so it can't be used for a judge. "
-    "Use an API key"
+    "Use an API key. If the token is a federated one, set federated_tokens = true in the guards"
 )
 _NO_REGION = (
     "the request has inference_geo, which the judge's model, {}, does not take. "
@@ -35,8 +39,14 @@ class Judge:
     """Make it before the request is planned, which adds to it and then lets go of it."""
 
     def __init__(
-        self, request: Request, outgoing: Outgoing, exchange: Exchange, services: Services
+        self,
+        guards: Guards,
+        request: Request,
+        outgoing: Outgoing,
+        exchange: Exchange,
+        services: Services,
     ) -> None:
+        self._guards = guards
         self._model = request.model
         self._fields = {key: request.fields[key] for key in _PASSED_ON if key in request.fields}
         self._outgoing = outgoing
@@ -67,9 +77,10 @@ class Judge:
     def _why_not(self, model: str) -> str:
         """Why the question can't be sent, if it can't."""
         headers = self._outgoing.headers
-        # A federated token begins as a subscription's does. Only the client tells them apart.
+        # A federated token looks just like a subscription's, so only the operator can tell.
         has_token = any(key.startswith("sk-ant-oat") for key in credentials.presented(headers))
-        if has_token and "x-claude-code-session-id" in headers:
+        is_federated = self._guards.federated_tokens and "x-claude-code-session-id" not in headers
+        if has_token and not is_federated:
             return _SUBSCRIPTION
         # To leave the region out would send the conversation where its owner has said not to.
         has_region = dumps(self._fields.get("inference_geo")) != b"null"
@@ -99,10 +110,7 @@ class Judge:
     async def _send(self, fields: Json, asked: JudgeCall) -> bytes | Failure:
         exchange, main = self._exchange, self._outgoing
         target, fields = exchange.endpoint.side_request(main.target, asked.model, fields)
-        outgoing = replace(main, target=target, headers=main.headers.copy())
-        for name in ("Content-Encoding", "Idempotency-Key"):  # these were about the caller's body
-            outgoing.headers.popall(name, None)
-        outgoing.headers["Accept"] = "application/json"
+        outgoing = replace(main, target=target, headers=_own_headers(main.headers))
         body = dumps(fields)
         if outgoing.aws_service:
             await outgoing.sign(self._services.signer, body, exchange.secrets)
@@ -122,3 +130,13 @@ class Judge:
         headers = response.headers
         retry, wait = headers.get("x-should-retry"), upstream.retry_after(headers)
         return Failure.from_status(response.status, error, retry, wait)
+
+
+def _own_headers(given: Headers) -> Headers:
+    """The caller's headers, changed so that the question does not pass for one of its client's."""
+    headers = Headers(each for each in given.items() if not _NOT_PASSED_ON.fullmatch(each[0]))
+    asked = ",".join(headers.popall("anthropic-beta", ())).replace(",", " ").split()
+    if betas := [beta for beta in asked if not beta.startswith("claude-code-")]:
+        headers["anthropic-beta"] = ",".join(betas)
+    headers.update({"Accept": "application/json", "User-Agent": "think-proxy"})
+    return headers

@@ -144,13 +144,20 @@ async def test_the_request_suits_the_judges_model(guarded, upstream, model, effo
 
 
 TOKEN = {"x-api-key": "", "Authorization": "Bearer sk-ant-oat01-dummy"}
+CLAUDE_CODE = {
+    "x-claude-code-session-id": "s",
+    "x-app": "cli",
+    "User-Agent": "claude-cli/2.1.358",
+    "anthropic-beta": "claude-code-20250219, context-1m-2025-08-07",
+}
 
 
 @pytest.mark.parametrize(
     ("fields", "headers", "why"),
     [
         ({"inference_geo": "us"}, {}, "has inference_geo"),
-        ({}, TOKEN | {"x-claude-code-session-id": "s"}, "subscription"),
+        ({}, TOKEN, "subscription"),
+        ({}, TOKEN | CLAUDE_CODE, "subscription"),
     ],
 )
 async def test_a_question_that_may_not_be_sent_is_not(guarded, upstream, fields, headers, why):
@@ -163,11 +170,28 @@ async def test_a_question_that_may_not_be_sent_is_not(guarded, upstream, fields,
     assert len([report for report in proxy.reports if why in report]) == 1
 
 
-async def test_a_federated_token_can_pay_for_a_judge(guarded, upstream):
-    _, chat = await guarded(AGREED)
+async def test_a_token_pays_for_a_judge_only_if_it_is_known_as_federated(guarded, upstream):
+    _, chat = await guarded("federated_tokens = true" + AGREED)
     chat.headers |= TOKEN
-    upstream.will(reply(made := refund()), YES)
+    upstream.will(reply(made := refund()), YES, reply(refund()), reply("Sorry."))
     assert (await chat.send())["content"] == [made]
+    chat.headers |= CLAUDE_CODE
+    assert (await chat.answer_calls())["content"] == [text("Sorry.")]
+
+
+async def test_a_question_does_not_pass_for_claude_codes(guarded, upstream):
+    _, chat = await guarded(AGREED)
+    chat.headers |= CLAUDE_CODE
+    upstream.will(reply(refund()), YES)
+    await chat.send()
+    turn, question = (each.headers for each in upstream.received)
+    assert all(turn[name] == value for name, value in CLAUDE_CODE.items())
+    assert [question.get(name) for name in CLAUDE_CODE] == [
+        None,
+        None,
+        "think-proxy",
+        "context-1m-2025-08-07",
+    ]
 
 
 def test_each_result_names_its_call_and_what_is_left_out_has_a_mark():

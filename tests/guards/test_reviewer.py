@@ -1,5 +1,6 @@
 """The reviewer alone: what its guards see of a reply's text, and how long they may take."""
 
+import itertools
 import threading
 
 import pytest
@@ -60,16 +61,37 @@ async def test_a_judge_reads_each_text_once_and_also_in_a_held_round():
     assert '"has run":false' in asked[1]
 
 
-async def test_expressions_run_beside_the_event_loop_and_for_a_limited_time(monkeypatch):
+SLOW = """
+[[guard]]
+name = "distinct"
+tools = ["refund_*"]
+require = "input.ids.all(a, input.ids.exists_one(b, a == b))"
+say = "Name each once."
+"""
+
+
+@pytest.mark.parametrize(
+    ("ids", "size", "is_quick"),
+    [(3, 0, True), (100, 0, False), (3, 1 << 20, False)],
+    ids=["small", "many steps", "a long history"],
+)
+async def test_only_work_that_can_be_long_leaves_the_event_loop(monkeypatch, ids, size, is_quick):
     threads = []
 
     def clock():
         threads.append(threading.current_thread())
-        return len(threads) * 3
+        return 0
 
     monkeypatch.setattr("proxy.guards.reviewer.thread_time", clock)
+    reviewer = GuardReviewer(file.parse(SLOW), Conversation([]), None, size=size)
+    [verdict] = await reviewer.review(Review([refund(ids=[*range(ids)])]))
+    assert verdict.check.outcome == "passed"
+    assert (threads[-1] is threading.current_thread()) == is_quick
+
+
+async def test_a_review_has_a_limited_time(monkeypatch):
+    monkeypatch.setattr("proxy.guards.reviewer.thread_time", itertools.count(step=3).__next__)
     reviewer = GuardReviewer(file.parse(CARD), Conversation(looked_up()), None)
     verdicts = await reviewer.review(Review([refund(), refund()]))
     found = [(each.check.outcome, each.check.undecided) for each in verdicts]
     assert found == [("passed", False), ("stopped", True)]
-    assert threading.current_thread() not in threads
