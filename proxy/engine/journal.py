@@ -5,6 +5,7 @@ from time import monotonic
 
 from proxy.config import Config
 from proxy.core.plan import Plan
+from proxy.core.turn.actions import Thought
 from proxy.core.turn.entry import (
     VERSION,
     Error,
@@ -14,7 +15,6 @@ from proxy.core.turn.entry import (
     Timings,
     TurnEntry,
 )
-from proxy.core.turn.machine import Thought
 from proxy.core.wire.errors import Failure
 from proxy.engine.outbox import Fault, Outbox, Ticket
 from proxy.engine.redact import Redaction, without_secrets

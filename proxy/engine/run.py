@@ -16,7 +16,7 @@ from proxy.core.history import visits
 from proxy.core.history.records import Asking, ReadFailed, Stored
 from proxy.core.plan import Options, Plan, make_plan
 from proxy.core.turn import content
-from proxy.core.turn.machine import (
+from proxy.core.turn.actions import (
     Action,
     Failed,
     Finished,
@@ -25,8 +25,8 @@ from proxy.core.turn.machine import (
     RoundEnd,
     Send,
     Thought,
-    TurnMachine,
 )
+from proxy.core.turn.machine import TurnMachine
 from proxy.core.turn.review import Review, Verdict
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import ApiError, Failure

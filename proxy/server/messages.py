@@ -19,7 +19,7 @@ from proxy.core.policy import cache, models, routes
 from proxy.core.policy.guards import Guards
 from proxy.core.policy.prompt import BARE, INTERLEAVED, Policy, needs_interleaving
 from proxy.core.policy.routes import Route
-from proxy.core.turn.machine import Failed, Finished
+from proxy.core.turn.actions import Failed, Finished
 from proxy.core.wire import notes, sse
 from proxy.core.wire.codec import Json, WrongShape, dumps, loads_or_none
 from proxy.core.wire.errors import ApiError, Failure

@@ -2,7 +2,7 @@
 
 import json
 
-from proxy.core.turn.machine import Failed, Finished, NextRound
+from proxy.core.turn.actions import Failed, Finished, NextRound
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import ApiError, Failure
 from tests.fuzz import script

@@ -10,7 +10,8 @@ from proxy.core import plan
 from proxy.core.history import digests, lookup, records
 from proxy.core.policy import prompt
 from proxy.core.turn import reply
-from proxy.core.turn.machine import Finished, Send, TurnMachine
+from proxy.core.turn.actions import Finished, Send
+from proxy.core.turn.machine import TurnMachine
 from proxy.core.wire import sse
 from proxy.core.wire.codec import WrongShape
 from proxy.core.wire.errors import Failure

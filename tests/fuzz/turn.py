@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 
-from proxy.core.turn.machine import Failed, Finished, NextRound
+from proxy.core.turn.actions import Failed, Finished, NextRound
 from proxy.core.wire.errors import Failure
 from tests.fuzz import script
 from tests.fuzz.script import SECRET, THOUGHT

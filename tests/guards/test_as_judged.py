@@ -7,8 +7,8 @@ import anthropic
 import httpx2
 import pytest
 
+from proxy.core.turn.actions import Finished, NextRound
 from proxy.core.turn.entry import GuardCheck
-from proxy.core.turn.machine import Finished, NextRound
 from proxy.core.turn.review import Review, Verdict
 from proxy.guards import file
 from tests.guards.shop import CARD, TOOLS, looked_up, refund

@@ -2,7 +2,8 @@
 
 import pytest
 
-from proxy.core.turn.machine import Failed, Review
+from proxy.core.turn.actions import Failed
+from proxy.core.turn.review import Review
 from proxy.guards import file
 from tests.guards.shop import CARD, TOOLS, looked_up, refund
 from tests.guards.test_replies import HONEST

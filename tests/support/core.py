@@ -10,8 +10,9 @@ from proxy.core.plan import Options
 from proxy.core.policy import models
 from proxy.core.policy.prompt import Policy
 from proxy.core.policy.routes import Route
+from proxy.core.turn.actions import Finished, Note, RoundEnd, Send, Thought
 from proxy.core.turn.entry import Link, RoundDetail, TurnEntry
-from proxy.core.turn.machine import Finished, Note, RoundEnd, Send, Thought, TurnMachine
+from proxy.core.turn.machine import TurnMachine
 from proxy.core.wire.errors import Failure
 from proxy.core.wire.request import Request
 from proxy.engine.run import prepare, serve

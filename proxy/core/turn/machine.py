@@ -7,7 +7,7 @@ gets the verdicts and calls `reviewed`, which returns the real end.
 | state         | on            | goes to                                                        |
 |---------------|---------------|----------------------------------------------------------------|
 | FIRST_DUE     | `start_round` | READING_FIRST                                                  |
-| READING_FIRST | `NextRound`   | LATER_DUE, or FIRST_DUE if thinking or markers were rejected    |
+| READING_FIRST | `NextRound`   | LATER_DUE, or FIRST_DUE if thinking or markers were rejected   |
 | LATER_DUE     | `start_round` | READING_LATER                                                  |
 | READING_LATER | `NextRound`   | LATER_DUE                                                      |
 | READING_*     | `Review`      | REVIEWING                                                      |
@@ -30,17 +30,17 @@ the caller gets the upstream's own bytes, whatever they are.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from proxy.core.plan import Plan
-from proxy.core.turn import content, giving_up, remember, review, transcript
-from proxy.core.turn.entry import Link, Refusal, TurnEntry, Usage
+from proxy.core.turn import content, giving_up, remember, review, summary, transcript
+from proxy.core.turn.actions import Action, Failed, Finished, NextRound, Note, Send, Thought
+from proxy.core.turn.entry import TurnEntry
 from proxy.core.turn.reader import RoundReader
 from proxy.core.turn.reply import Reply, json_ending, paused_ending, stream_ending
-from proxy.core.turn.review import Review, Reviews, Verdict
+from proxy.core.turn.review import Reviews, Verdict
 from proxy.core.turn.transcript import Transcript, to_thoughts
-from proxy.core.wire import notes, usage
+from proxy.core.wire import notes
 from proxy.core.wire.blocks import texts_in
 from proxy.core.wire.codec import Json, loads_or_none
 from proxy.core.wire.errors import ApiError, Failure
@@ -51,62 +51,6 @@ from proxy.core.wire.sse import BrokenStream, Frame
 _ROUNDS_AFTER_CAP = 2
 _RETRIES = 2
 _LONGEST_WAIT = 60  # seconds; the SDKs wait no longer on a `retry-after` either
-
-
-@dataclass(slots=True)
-class Send:
-    """Part of the caller's stream is ready."""
-
-    data: bytes
-
-
-@dataclass(slots=True)
-class Thought:
-    #: The round that it came from, counted from 1.
-    round: int
-    #: `tool`, or `native` for a thinking summary.
-    source: str
-    text: str
-    truncated: bool
-
-
-@dataclass(slots=True)
-class Note:
-    """Something was skipped, lost or changed. `text` is one of `wire.notes`."""
-
-    text: str
-
-
-@dataclass(slots=True)
-class NextRound:
-    """Run another round, after `wait` seconds and up to `jitter` more."""
-
-    wait: float = 0
-    jitter: float = 0
-
-
-@dataclass(slots=True)
-class Finished:
-    """Store `records`, then send `data`: the rest of the stream, or the whole JSON reply."""
-
-    data: bytes
-    records: dict[bytes, bytes]
-    streams: bool
-
-
-@dataclass(slots=True)
-class Failed:
-    """The turn ends in an error. If the caller's stream is open, `data` goes before it."""
-
-    failure: Failure
-    data: bytes
-    streams: bool
-
-
-#: How a round ends. It is always the last action in its list.
-RoundEnd = Review | NextRound | Finished | Failed
-#: What the machine asks of the engine. Each list of them is to be carried out in order.
-Action = Send | Thought | Note | RoundEnd
 
 
 class State(Enum):
@@ -251,52 +195,20 @@ class TurnMachine:
 
     def describe(self, entry: TurnEntry, partly_sent: bool = False) -> None:
         """Fill in what the turn did and cost. `partly_sent`: the caller got some of a stream."""
-        plan, rounds = self._plan, self._rounds
         finished = self._state is State.FINISHED
-        entry.policy_version = plan.injection.policy_version
-        entry.cache = plan.cache
-        entry.restored = plan.restored
         entry.thoughts = len(self._thoughts)
-        entry.tool_results = tuple([result.name for result in plan.tool_results])
-        entry.tool_errors = tuple([result.name for result in plan.tool_results if result.is_error])
-        self._describe_rounds(entry, finished)
+        entry.usage_incomplete = self._usage_incomplete
+        summary.add_plan(entry, self._plan)
+        summary.add_rounds(entry, self._rounds, finished)
         if finished:
-            last = self._reader.round
-            entry.tool_calls = tuple([str(call.start("name")) for call in last.shown_calls()])
-            entry.stop_reason = last.stop_reason
-            entry.refusal = _refusal_in(last)
-            if link := entry.link:
-                with suppress(BrokenStream):  # A stream that is only passed on may hold anything.
-                    reply = plan.start.reply(self._reply.content())
-                    entry.link = Link(link.follows, link.request, reply)
+            summary.add_ending(entry, self._plan, self._reader.round, self._reply)
         entry.guards = self._reviews.checks(finished, entry.has_content)
         entry.withheld = self._reviews.withheld(entry.has_content)
-        if entry.content:
-            content.name_results(entry.content, plan.tool_results)
-            if finished or partly_sent:
-                closing = self._reader.round if self._reviews.gave_up else None
-                entry.content.output = content.of_reply(rounds, closing, finished)
-            if not (entry.tool_calls or entry.guards):
-                entry.content.tools = None  # they are long, and only a judged call needs them
-
-    def _describe_rounds(self, entry: TurnEntry, finished: bool) -> None:
-        rounds = self._rounds
-        hidden = [round_.usage for round_ in rounds if round_.hidden]
-        entry.rounds, entry.hidden_rounds = len(rounds), len(hidden)
-        # The engine has already put in each round's times and request id.
-        for round_, detail in zip(rounds, entry.round_details, strict=False):
-            detail.usage, detail.stop_reason = round_.usage, round_.stop_reason
-            detail.hidden = round_.hidden
-            detail.response_id = _text(round_.message.get("id"))
-            detail.response_model = _text(round_.message.get("model"))
-            if (count := usage.thinking_tokens(round_.usage)) is not None:
-                entry.thinking_tokens = (entry.thinking_tokens or 0) + count
-        uncounted = finished and not rounds[-1].usage  # some compatible servers count nothing
-        entry.usage_incomplete = self._usage_incomplete
-        if not uncounted or any(round_.usage for round_ in rounds):
-            entry.usage = Usage(**usage.billed([round_.usage for round_ in rounds]))
-            entry.hidden_usage = Usage(**usage.billed(hidden))
-            entry.usage_incomplete |= uncounted
+        if entry.content and (finished or partly_sent):
+            closing = self._reader.round if self._reviews.gave_up else None
+            entry.content.output = content.of_reply(self._rounds, closing, finished)
+        if entry.content and not (entry.tool_calls or entry.guards):
+            entry.content.tools = None  # they are long, and only a judged call needs them
 
     def _new_reader(self, first: bool) -> RoundReader:
         limit = self._line_limit
@@ -485,7 +397,7 @@ class TurnMachine:
         if any(block.kind != "text" or block.text().strip() for block in withheld):
             self._note(notes.CALL_WITHHELD)
         self._collect_thoughts()
-        if refusal := _refusal_in(round_):
+        if refusal := summary.refusal_in(round_):
             reasoning = refusal.category == "reasoning_extraction"
             self._note(notes.REASONING_REFUSAL if reasoning else notes.REFUSAL)
         self._end_with(data, records)
@@ -631,15 +543,3 @@ def _can_be_told(round_: Round) -> bool:
     if round_.stop_reason == "max_tokens":
         return round_.blocks[-1].kind in ("text", "tool_use")
     return not was_interrupted(round_)
-
-
-def _refusal_in(round_: Round) -> Refusal | None:
-    if round_.stop_reason != "refusal":
-        return None
-    given = round_.message.get("stop_details")
-    details = given if isinstance(given, dict) else {}
-    return Refusal(_text(details.get("category")), _text(details.get("explanation")))
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)

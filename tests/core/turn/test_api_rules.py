@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.core.turn.machine import Failed
+from proxy.core.turn.actions import Failed
 from proxy.core.wire.errors import Failure
 from tests.support import replies, rules
 from tests.support.core import Conversation

@@ -8,8 +8,8 @@ import pytest
 
 from proxy.core.policy.prompt import Policy
 from proxy.core.turn import entry, review
+from proxy.core.turn.actions import Failed
 from proxy.core.turn.entry import Content
-from proxy.core.turn.machine import Failed
 from tests.support import replies
 from tests.support.chat import LOOKUP, NEW_MODEL
 from tests.support.core import Conversation, Driver

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from proxy.core.turn import transcript
-from proxy.core.turn.machine import Failed, Finished, NextRound, Note, Send, State, Thought
+from proxy.core.turn.actions import Failed, Finished, NextRound, Note, Send, Thought
+from proxy.core.turn.machine import State
 from proxy.core.wire.errors import Failure
 from tests.support import replies
 from tests.support.chat import outline

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.core.turn.machine import Failed, Finished
+from proxy.core.turn.actions import Failed, Finished
 from tests.support import replies
 from tests.support.chat import request
 from tests.support.core import Driver, make_plan

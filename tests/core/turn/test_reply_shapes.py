@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.core.turn.machine import Failed, NextRound
+from proxy.core.turn.actions import Failed, NextRound
 from proxy.core.wire.errors import ApiError, Failure
 from tests.support import replies
 from tests.support.chat import NEW_MODEL, outline, request
