@@ -171,7 +171,10 @@ def test_a_session_has_parallel_results_and_a_rewind(backtest):
 @pytest.mark.parametrize(
     ("saved", "problem"),
     [
-        ([{"role": "assistant", "parts": [{"type": "tool-refund"}]}], "parts in place of content"),
+        ([{"role": "assistant", "parts": [{"type": "tool-refund"}]}], "it has parts"),
+        ([{"role": "assistant", "content": "Ok", "parts": [{"type": "tool-x"}]}], "it has parts"),
+        ({"messages": ANTHROPIC[:3], "completion": ANTHROPIC[3]}, "completion holds a reply"),
+        ({"messages": LANGFUSE[:3], "choices": [{"message": LANGFUSE[3]}]}, "choices holds a"),
         ([{"role": "assistant", "content": "Ok", "toolInvocations": [{}]}], "toolInvocations"),
         ([{"role": "assistant", "content": [{"type": "function_call"}]}], "'function_call' is not"),
         ([*ANTHROPIC, {"type": "function_call", "name": "refund"}], "message 5: it has no role"),

@@ -166,4 +166,9 @@ def _record(value: Any, where: str) -> Json:
     messages = requests.messages_in(fields)
     if messages is None:
         raise UserError(f"{where}: there is no list of messages in {value!r:.80}. {SHAPE}")
-    return fields_of(fields.get("request")) | fields | {"messages": messages}
+    fields = fields_of(fields.get("request")) | fields | {"messages": messages}
+    if name := requests.unread_reply(fields):
+        raise UserError(
+            f'{where}: {name} holds a reply that would go unjudged. Name it "response".'
+        )
+    return fields

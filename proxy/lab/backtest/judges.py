@@ -13,9 +13,9 @@ from proxy.guards.judge import NoVerdict
 from proxy.guards.reviewer import AskModel
 from proxy.lab.backtest import Bill, Message, Recording
 from proxy.lab.backtest.run import Options, Trial
+from proxy.lab.compare.trial import spending_of_answer
 from proxy.lab.draft.author import Answer, Author, NoAnswer, Refused, TooLong
-from proxy.log.cost import cost_of
-from proxy.prices import UNKNOWN, Dollars, Prices
+from proxy.prices import Dollars, Prices
 
 
 class Judges:
@@ -53,10 +53,11 @@ class Judges:
     def bill(self) -> Bill:
         bill = Bill(requests=len(self._answers))
         for author, answer in self._answers:
-            tokens = {key: n for key, n in answer.usage.items() if type(n) is int}
-            bill.output_tokens += tokens.get("output_tokens", 0)
-            bill.input_tokens += sum(n for key, n in tokens.items() if key.endswith("input_tokens"))
-            cost = cost_of(answer.as_turn(author.model), self._prices).total if tokens else UNKNOWN
+            turn = answer.as_turn(author.model)
+            assert turn.usage
+            bill.input_tokens += turn.usage.all_input
+            bill.output_tokens += turn.usage.output_tokens
+            cost = spending_of_answer(turn, self._prices).dollars
             bill.dollars += Dollars(cost.known, cost.complete and not answer.broke_off)
         return bill
 

@@ -18,7 +18,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function"), "tool"),
 }
 #: The fields in which other forms keep their calls.
-_UNREAD_FIELDS = ("parts", "toolinvocations", "functioncalls", "tooluses", "blocks", "contents")
+_UNREAD_FIELDS = ("parts", "toolInvocations", "function_calls", "tool_uses", "blocks", "contents")
 _ABOUT_A_TOOL = re.compile(r"tool|function|call", re.IGNORECASE)
 #: Blocks about a tool that no guard reads: it ran upstream, or a person was asked about it.
 _NOT_THE_APPS = re.compile(r"_tool_(use|result)$|^server_tool_|^tool-approval-|^tool_reference$")
@@ -54,8 +54,8 @@ def converted(message: Json) -> tuple[str, list[Json]]:
     if role is None:
         raise WrongShape(f"the role {message['role']!r:.40} is not known")
     for name in _UNREAD_FIELDS:
-        if message.get(name) and not message.get("content"):
-            raise WrongShape(f"it has {name} in place of content")
+        if message.get(plain_name(name)):
+            raise WrongShape(f"it has {name}, which may hold calls")
     if role == "tool" and not _has_result_parts(message):
         # τ²-bench can wrap several results in one message.
         results = [fields_of(each) for each in _objects(message, "toolmessages")] or [message]
@@ -97,8 +97,6 @@ def _block(block: Json) -> Json:
 
 
 def _calls_beside_the_content(message: Json) -> list[Json]:
-    if message.get("toolinvocations"):
-        raise WrongShape("it has toolInvocations, as the messages of a page have")
     for holder in (message, fields_of(message.get("additionalkwargs"))):
         keys = ("toolcalls", "invalidtoolcalls", "functioncall")
         if calls := [call for key in keys for call in _objects(holder, key)]:

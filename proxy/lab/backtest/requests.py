@@ -36,6 +36,18 @@ def is_request(record: Json) -> bool:
     return "response" in record or answer is not None or not has_ended
 
 
+def unread_reply(record: Json) -> str | None:
+    """The field in which a record keeps its response, if that is not a usual one."""
+    if any(key in record for key in _RESPONSES):
+        return None
+    for name, value in record.items():
+        is_reply = unwrapped(value).get("role") == "assistant" and value not in record["messages"]
+        choices = value if name == "choices" else fields_of(value).get("choices")
+        if is_reply or (type(choices) is list and any("message" in fields_of(c) for c in choices)):
+            return name
+    return None
+
+
 def joined(records: list[tuple[Json, str]]) -> list[tuple[Json, str]]:
     """Each conversation's fields and place, given those of its requests in any order."""
     conversations: list[tuple[Json, str]] = []
