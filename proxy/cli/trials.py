@@ -19,7 +19,7 @@ from proxy.core.wire.errors import ApiError
 from proxy.errors import UserError
 from proxy.lab.compare.folder import Folder
 from proxy.lab.compare.jobs import Job
-from proxy.lab.compare.runner import Runner, Terms, check_command
+from proxy.lab.compare.runner import Heard, Runner, Terms, check_command
 from proxy.lab.compare.summary import progress, telling
 from proxy.lab.compare.trial import Result
 
@@ -92,7 +92,7 @@ class TrialPrinter:
         self._label = label
         self._warned: set[str] = set()
 
-    def __call__(self, result: Result) -> None:
+    def __call__(self, result: Result, _: Heard) -> None:
         line = f"[{self._label(result)}] {progress(result)}"
         with suppress(OSError):
             print(line, file=sys.stderr, flush=True)

@@ -15,13 +15,13 @@ from proxy.config.policies import DEFAULT_FOLDER, Policies, problems
 from proxy.core.policy import routes
 from proxy.lab.compare.folder import Folder, make_folder, opened, setup_of
 from proxy.lab.compare.jobs import Job, Stopped
-from proxy.lab.compare.runner import Runner, Terms
+from proxy.lab.compare.runner import Heard, Runner, Terms
 from proxy.lab.compare.summary import sum_up
 from proxy.lab.compare.trial import Result
 from proxy.lab.draft.author import Author
 from proxy.lab.score.show import as_svg
 from proxy.lab.tune.plan import TuningPlan
-from proxy.lab.tune.proposal import Transcripts
+from proxy.lab.tune.proposal import keep_transcript
 from proxy.lab.tune.run import (
     Tested,
     Tuning,
@@ -88,16 +88,13 @@ class _Trials:
         self._progress = trials.TrialPrinter(self._label)
 
     def __call__(self, folder: Folder, jobs: Sequence[Job], limit: int, patience: int) -> str:
-        # Nothing reads a held-out trial but its score, so none gets a transcript.
-        recorders = [Transcripts(folder, self._config)] if folder is self._tuning.searched else []
-
-        def told(result: Result) -> None:
-            for recorder in recorders:
-                recorder.ended(result)
-            self._progress(result)
+        def told(result: Result, heard: Heard) -> None:
+            if folder is self._tuning.searched:  # nothing reads a held-out trial but its score
+                keep_transcript(folder, result, heard, self._config)
+            self._progress(result, heard)
 
         terms = replace(self._terms, budget=limit, patience=patience)
-        runner = Runner(terms, folder, told, recorders)
+        runner = Runner(terms, folder, told)
         if caught := trials.run(runner, jobs, replace(self._config, policies=folder.policies)):
             raise Stopped(runner.stopped, 128 + caught)
         return runner.stopped

@@ -14,13 +14,14 @@ from proxy.config import Config
 from proxy.config.policies import read
 from proxy.core.turn.entry import Content, GuardCheck, Part
 from proxy.lab.compare.folder import opened
+from proxy.lab.compare.runner import Heard
 from proxy.lab.compare.trial import Result
 from proxy.lab.tune.plan import split
-from proxy.lab.tune.proposal import Transcripts, read_transcript
+from proxy.lab.tune.proposal import keep_transcript, read_transcript
 from tests.lab.running import TALKER, ended, said
 from tests.support.core import turn_entry
-from tests.support.proxies import COMMAND, KEY, ROOT, clean_environment, until
 from tests.support.ports import refusing_url
+from tests.support.proxies import COMMAND, KEY, ROOT, clean_environment, until
 from tests.support.replies import reply, think
 
 #: A task succeeds only if the policy holds the rule for its kind. The first holds none.
@@ -142,14 +143,14 @@ def test_a_transcript_keeps_its_order_when_turns_are_told_late(tmp_path):
     result = Result(**names, trial=0, success=False, outcome="failure", tokens=1, seconds=1)
     (tmp_path / "out.txt").touch()
     with opened(tmp_path) as folder:
-        transcripts = Transcripts(folder, Config())
+        heard = Heard()
         for began, words in ((2, "second"), (1, "first")):
             content = Content(input=(Part("text", text=words),))
             ts = datetime.fromtimestamp(began, UTC)
-            transcripts.turn(turn_entry(ts=ts, id=words, conversation="c", content=content))
+            heard.entries.append(turn_entry(ts=ts, id=words, conversation="c", content=content))
         stop = GuardCheck("card", "refund", "stopped", "Only to the card that paid.")
-        transcripts.turn(turn_entry(conversation="c", guards=(stop,)))
-        transcripts.ended(result)
+        heard.entries.append(turn_entry(conversation="c", guards=(stop,)))
+        keep_transcript(folder, result, heard, Config())
         written = read_transcript(folder, result)
         assert "user: first\nuser: second" in written
         assert "guard card stopped this" in written and stop.why in written

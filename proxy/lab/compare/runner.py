@@ -23,7 +23,7 @@ from typing import IO
 
 from proxy.config import Config
 from proxy.core.policy.routes import DEFAULT, Route
-from proxy.core.turn.entry import TurnEntry
+from proxy.core.turn.entry import ThoughtEntry, TurnEntry
 from proxy.engine.aliases import suffix
 from proxy.engine.outbox import Listener
 from proxy.errors import UserError
@@ -63,34 +63,29 @@ class Terms:
 
 
 @dataclass
-class _Heard:
+class Heard:
     """What the proxy has told of one attempt."""
 
+    thoughts: list[ThoughtEntry] = field(default_factory=list)
     entries: list[TurnEntry] = field(default_factory=list)
     cost: Spending = field(default_factory=Spending)
 
     @property
     def turns(self) -> list[TurnEntry]:
+        """Oldest first. `redact` can swap them on their way here."""
         return sorted(self.entries, key=lambda entry: entry.ts)
 
 
 class Runner(Listener):
-    """`told` hears of each result, and `listeners` of each thought and turn."""
+    """`told` hears of each attempt that has ended."""
 
-    def __init__(
-        self,
-        terms: Terms,
-        folder: Folder,
-        told: Callable[[Result], None],
-        listeners: Sequence[Listener] = (),
-    ) -> None:
-        self._listeners = [self, *listeners]
+    def __init__(self, terms: Terms, folder: Folder, told: Callable[[Result, Heard], None]) -> None:
         self._terms = terms
         self._folder = folder
         self._told = told
         self._routes = {DEFAULT: replace(terms.route, think="off", models=())}
         #: By the suffix of a trial's label, since `redact` may change the label itself.
-        self._heard: dict[str, _Heard] = {}
+        self._heard: dict[str, Heard] = {}
         self._prices = Prices()
         self._halt = asyncio.Event()
         self._streak = 0
@@ -105,7 +100,7 @@ class Runner(Listener):
         config = replace(config, routes=self._routes, file=None)
         with listen("127.0.0.1", 0) as listener:
             url = url_of(listener)
-            async with running(config, listener, warn, self._listeners) as proxy:
+            async with running(config, listener, warn, [self]) as proxy:
                 count = min(self._terms.parallel, len(queue))
                 workers = (self._work(queue, url, proxy.services) for _ in range(count))
                 for error in await asyncio.gather(*workers, return_exceptions=True):
@@ -116,6 +111,10 @@ class Runner(Listener):
         """End the trials that are running. They leave no result, so a later run repeats them."""
         self.stopped = self.stopped or reason
         self._halt.set()
+
+    def thought(self, entry: ThoughtEntry) -> None:
+        if heard := self._heard.get(suffix(entry.conversation or "")):
+            heard.thoughts.append(entry)
 
     def turn(self, entry: TurnEntry) -> None:
         cost = spending_of_turn(entry, self._prices)
@@ -132,15 +131,14 @@ class Runner(Listener):
     async def _work(self, queue: deque[Job], url: str, services: Services) -> None:
         try:
             while queue and not self.stopped:
-                if result := await self._attempt(queue.popleft(), url, services):
-                    self._record(result)
+                await self._attempt(queue.popleft(), url, services)
         except BaseException:
             self.halt("an error")
             raise
 
-    def _record(self, result: Result) -> None:
+    def _record(self, result: Result, heard: Heard) -> None:
         self._folder.add(result)
-        self._told(result)
+        self._told(result, heard)
         self._streak = self._streak + 1 if result.success is None else 0
         if self._streak >= self._terms.patience:
             self.halt(
@@ -148,10 +146,10 @@ class Runner(Listener):
                 f"in {self._folder.path / result.output}: {result.reason}"
             )
 
-    async def _attempt(self, job: Job, url: str, services: Services) -> Result | None:
+    async def _attempt(self, job: Job, url: str, services: Services) -> None:
         key, arm = secrets.token_hex(6), job.arm
         label = f"{' '.join(job.task.split())[:40]} {arm.name} #{job.trial} {key}"
-        heard = self._heard[suffix(label)] = _Heard()
+        heard = self._heard[suffix(label)] = Heard()
         self._routes[key] = replace(
             self._routes[DEFAULT],
             name=ROUTE,
@@ -178,13 +176,13 @@ class Runner(Listener):
                     del self._routes[key]
                     # A supervisor's signal may reach the command as well as this process.
                     if self._halt.is_set() and (status is None or status < 0):
-                        return None
+                        return
                 await _until_logged(services, label)
                 ending, reason = how_it_ended(status, heard.turns)
         del self._heard[suffix(label)]
         turns = heard.turns
         usage = usage_of(turns)
-        return Result(
+        result = Result(
             task=job.task,
             arm=arm.name,
             trial=job.trial,
@@ -203,6 +201,7 @@ class Runner(Listener):
             cost=heard.cost,
             cache=self._terms.route.cache is not False,
         )
+        self._record(result, heard)
 
     async def _wait(self, child: asyncio.subprocess.Process) -> int | None:
         """The exit status, or None at the timeout or a halt."""

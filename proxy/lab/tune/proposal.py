@@ -2,20 +2,19 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from pathlib import Path
 
 from proxy.config import Config
 from proxy.core.policy.prompt import Policy
 from proxy.core.turn.entry import REPLY, Content, GuardCheck, Part, ThoughtEntry, TurnEntry
-from proxy.engine.aliases import suffix
-from proxy.engine.outbox import Listener
 from proxy.engine.patterns import redact
-from proxy.engine.redact import SHORTEST_SECRET
+from proxy.engine.redact import CREDENTIAL, SHORTEST_SECRET
 from proxy.errors import UserError
 from proxy.lab.compare.folder import Folder
+from proxy.lab.compare.runner import Heard
 from proxy.lab.compare.trial import Result
 from proxy.text import printable
 
@@ -76,57 +75,35 @@ def _between(tag: str, answer: str) -> str:
     return text.strip()
 
 
-@dataclass
-class _TrialEntries:
-    thoughts: list[ThoughtEntry] = field(default_factory=list)
-    turns: list[TurnEntry] = field(default_factory=list)
+def keep_transcript(folder: Folder, result: Result, heard: Heard, config: Config) -> None:
+    """If the trial failed, write what happened in it beside its output."""
+    # Shown a refusal, the proposer might write a policy whose aim is to get past it.
+    if result.success is not False or any(turn.refused for turn in heard.turns):
+        return
+    lines = [line for turn in heard.turns for line in _turn(turn, heard.thoughts)]
+    parts = [
+        f"Task: {_shorten(_clean(result.task, config), _LONGEST_PART)}",
+        _shorten("\n".join(lines), _LONGEST),
+        f"The trial failed: {result.reason}.",
+    ]
+    if output := _clean(_end_of(folder.path / result.output), config).strip():
+        parts.append(f"The end of what the test printed:\n{output[-_LONGEST_OUTPUT:]}")
+    folder.write(_file_name(result), printable("\n\n".join(parts)).encode())
 
-    def lines(self) -> Iterator[str]:
-        for turn in sorted(self.turns, key=lambda turn: turn.ts):  # `redact` can swap them
-            yield from _turn(turn, [each for each in self.thoughts if each.id == turn.id])
+
+def _end_of(output: Path) -> str:
+    """Far more than is shown, so that no secret is cut in two before it is removed."""
+    with output.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 32 * _LONGEST_OUTPUT))
+        return file.read().decode(errors="replace")
 
 
-class Transcripts(Listener):
-    """Keeps a transcript beside the output of each failed trial."""
-
-    def __init__(self, folder: Folder, config: Config) -> None:
-        self._folder = folder
-        self._redact = config.redact
-        self._heard: defaultdict[str, _TrialEntries] = defaultdict(_TrialEntries)
-
-    def thought(self, entry: ThoughtEntry) -> None:
-        self._heard[suffix(entry.conversation or "")].thoughts.append(entry)
-
-    def turn(self, entry: TurnEntry) -> None:
-        self._heard[suffix(entry.conversation or "")].turns.append(entry)
-
-    def ended(self, result: Result) -> None:
-        heard = self._heard.pop(suffix(result.conversation), _TrialEntries())
-        # Shown a refusal, the proposer might write a policy whose aim is to get past it.
-        refused = any(turn.refused for turn in heard.turns)
-        if result.success is not False or refused:
-            return
-        parts = [
-            f"Task: {_shorten(self._clean(result.task), _LONGEST_PART)}",
-            _shorten("\n".join(heard.lines()), _LONGEST),
-            f"The trial failed: {result.reason}.",
-        ]
-        if output := self._clean(self._output(result)).strip()[-_LONGEST_OUTPUT:]:
-            parts.append(f"The end of what the test printed:\n{output}")
-        self._folder.write(_file_name(result), printable("\n\n".join(parts)).encode())
-
-    def _output(self, result: Result) -> str:
-        """Far more than is shown, so that no secret is cut in two before it is removed."""
-        with open(self._folder.path / result.output, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 32 * _LONGEST_OUTPUT))
-            return file.read().decode(errors="replace")
-
-    def _clean(self, text: str) -> str:
-        """For text that did not come through the proxy, which cleans the rest."""
-        for name, value in os.environ.items():
-            if _SECRET_NAME.search(name) and len(value) >= SHORTEST_SECRET:
-                text = text.replace(value, "[credential]")
-        return redact(self._redact, text)
+def _clean(text: str, config: Config) -> str:
+    """For text that did not come through the proxy, which cleans the rest."""
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= SHORTEST_SECRET:
+            text = text.replace(value, CREDENTIAL)
+    return redact(config.redact, text)
 
 
 def read_transcript(folder: Folder, result: Result) -> str:
@@ -143,8 +120,9 @@ def _file_name(result: Result) -> str:
 def _turn(turn: TurnEntry, thoughts: Sequence[ThoughtEntry]) -> Iterator[str]:
     content = turn.content or Content()
     yield from (_part(part, part.role or "user") for part in content.input)
+    own = [each for each in thoughts if each.id == turn.id and each.thought]
     steps = [
-        (t.round, f"thought: {_shorten(t.thought, _LONGEST_PART)}") for t in thoughts if t.thought
+        (each.round, f"thought: {_shorten(each.thought or '', _LONGEST_PART)}") for each in own
     ]
     steps += [(hold.round, f"held for a second look: {_judged(hold)}") for hold in turn.holds]
     steps += [(part.round or turn.rounds, _part(part, "agent")) for part in content.output]
