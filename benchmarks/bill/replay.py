@@ -75,7 +75,7 @@ class Guarding:
     def rules(self, tools: list[Json]) -> str:
         covered = json.dumps([tool["name"] for tool in tools if _changes(tool)])
         shared = f'tools = {covered}\nsay = "{_SAY}"\n'
-        rules = f'[[guard]]\nname = "rule"\nrequire = "!(\'wrong\' in input)"\n{shared}'
+        rules = f'[[guard]]\nname = "rule"\nrequire = "input.all(key, key != \'wrong\')"\n{shared}'
         judge = f'[[guard]]\nname = "judge"\nask = "Did the customer agree to this?"\n{shared}'
         return rules + judge if self.asks else rules
 
