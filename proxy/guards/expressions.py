@@ -9,6 +9,7 @@ from typing import Any
 from proxy.core.wire.codec import Json, WrongShape
 from proxy.guards import explain
 from proxy.guards.cel.evaluator import Evaluator
+from proxy.guards.cel.partial import list_of
 from proxy.guards.cel.syntax import Node, parse
 from proxy.guards.cel.values import Budget, OutOfSteps, as_list, known, wrong
 from proxy.guards.checks import VARIABLES, BadExpression, Let, check, mistakes
@@ -153,7 +154,7 @@ class Scope(Evaluator):
             case "user_id":
                 return self._facts.conversation.user_id
             case "said":
-                return self._history.said()
+                return list_of(self._facts.conversation.said)
             case "calls":
                 return self._history.calls(self.budget)
         return super().variable(name)

@@ -9,7 +9,7 @@ from proxy.core.policy.tools import Tools
 from proxy.core.wire.blocks import THINK, as_blocks, is_failure, live_calls, role, unwrapped
 from proxy.core.wire.codec import Json, plain
 from proxy.guards import results
-from proxy.guards.unknown import Text, Undecided, Unknown
+from proxy.guards.unknown import Perhaps, Text, Undecided, Unknown
 
 __all__ = ["HOLE", "LOST", "Call", "Conversation", "Tools", "Undecided", "text_of", "users_words"]
 
@@ -22,11 +22,10 @@ _NOT_LOGGED = Unknown("a part of the conversation is not in the log", "lost")
 _COMPACTED = Unknown("a part of the conversation was replaced by a summary")
 _IN_PROSE = Unknown("the app sends its earlier calls and their results as prose")
 #: How Claude Code and LangChain begin the text that replaces older messages.
-_SUMMARY = (
-    "This session is being continued from a previous conversation"
-    "|Here is a summary of the conversation to date"
+_SUMMARIES = (
+    "This session is being continued from a previous conversation",
+    "Here is a summary of the conversation to date",
 )
-_HAS_SUMMARY = re.compile(rf"^\s?({_SUMMARY})", re.MULTILINE)
 
 #: The tags in which Claude Code adds text of its own to a user's message.
 _TAGS = (
@@ -38,7 +37,7 @@ _ADDED = re.compile(rf"<({_TAGS})>.*?(</\1>\s*|\Z)|</?command-args>", re.DOTALL)
 #: A block that the harness wrote whole. A file that it quotes may hold the closing tag too.
 _ADDED_BLOCK = re.compile(
     rf"\s*(<({_TAGS})>.*</\2>\s*\Z"
-    rf"|{_SUMMARY}|This session is being continued from"
+    rf"|{'|'.join(_SUMMARIES)}|This session is being continued from"
     r"|Base directory for this skill:|Stop hook feedback:"
     r"|\[Request interrupted by user|Tool loaded\.\Z"
     r"|Validation feedback:)",  # Pydantic AI
@@ -83,13 +82,6 @@ class Call:
     def beginning(self) -> str:
         words = " ".join("\n".join(self.parts)[:200].split())
         return f'"{words[:80]}…"' if len(words) > 80 else f'"{words}"'
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Stands for any number of calls or messages that are gone."""
-
-    cause: Unknown
 
 
 class Conversation:
@@ -139,22 +131,22 @@ class Conversation:
         return Tools(definitions) if definitions else None
 
     @cached_property
-    def said(self) -> list[Any] | Unknown:
-        """The user's own words, for each message that has any, and a `Gap` for those gone."""
-        if Gap(_IN_PROSE) in self._gaps.values():
-            return _IN_PROSE
+    def said(self) -> list[Any]:
+        """The user's own words, for each message that has any. Raises `Undecided`."""
+        if _IN_PROSE in self._gaps.values():
+            raise _IN_PROSE.error()
         said: list[Any] = []
         for at, (speaker, blocks) in enumerate(self.messages):
             if at in self._gaps:
-                said.append(self._gaps[at])
+                said.append(Perhaps(self._gaps[at], self._gaps[at], is_many=True))
             if speaker == "user" and (words := users_words(blocks)):
                 said.append(self.known(words, "a message of the user's"))
         return said
 
     @cached_property
-    def calls(self) -> list[Call | Gap]:
-        """The app's calls, oldest first."""
-        calls: list[Call | Gap] = []
+    def calls(self) -> list[Call | Unknown]:
+        """The app's calls, oldest first. An `Unknown` stands for any number that are gone."""
+        calls: list[Call | Unknown] = []
         unfinished: dict[str, Call] = {}  # some servers use an id again in a later turn
         gaps = self._gaps
         for at, (speaker, blocks) in enumerate(self.messages):
@@ -177,24 +169,24 @@ class Conversation:
         return calls
 
     @cached_property
-    def _gaps(self) -> dict[int, Gap]:
-        """By the position of the message that shows it."""
+    def _gaps(self) -> dict[int, Unknown]:
+        """Why messages are missing, by the position of the one that shows it."""
         gaps = {}
         has_replied = False
         for at, (speaker, blocks) in enumerate(self.messages):
             for block in blocks:
                 kind = block["type"]
                 if kind == "text":
-                    if speaker == "user" and _HAS_SUMMARY.search(block["text"]):
-                        gaps[at] = Gap(_COMPACTED)
+                    if speaker == "user" and _has_summary(block["text"]):
+                        gaps[at] = _COMPACTED
                     # smolagents sends calls as the assistant's words, and results as the user's.
                     elif speaker == "assistant" and "Calling tools:\n[{'id': " in block["text"]:
-                        gaps[at] = Gap(_IN_PROSE)
+                        gaps[at] = _IN_PROSE
                 # An app may keep what the API has summarised, and then nothing is missing.
                 elif kind == "compaction" and block.get("content") and not has_replied:
-                    gaps[at] = Gap(_COMPACTED)
+                    gaps[at] = _COMPACTED
                 elif kind == "lost" and self._has_gaps:
-                    gaps[at] = Gap(_NOT_LOGGED)
+                    gaps[at] = _NOT_LOGGED
             has_replied = has_replied or speaker == "assistant"
         return gaps
 
@@ -273,6 +265,10 @@ def users_words(blocks: list[Json]) -> str:
 
 def text_of(content: Any) -> str:
     return "\n".join(_texts(content))
+
+
+def _has_summary(text: str) -> bool:
+    return text.startswith(_SUMMARIES) or any(f"\n{words}" in text for words in _SUMMARIES)
 
 
 def _texts(content: Any) -> list[str]:

@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from proxy.core.wire.codec import Json
-from proxy.guards.cel.partial import Perhaps, list_of
+from proxy.guards.cel.partial import list_of
 from proxy.guards.cel.values import Budget, equal, items, known
-from proxy.guards.facts import Call, Conversation, Gap
-from proxy.guards.unknown import Undecided, Unknown, foremost
+from proxy.guards.facts import LOST, Call, Conversation
+from proxy.guards.unknown import Perhaps, Undecided, Unknown, foremost
 
 #: Gives a call's `name`, `input`, `failed` and `result`, as expressions see them.
 Read = Callable[[Call], Json]
@@ -28,15 +28,7 @@ class History:
         self._conversation = conversation
         self._calls = conversation.calls + unanswered
         self._read = read
-        self._named: dict[tuple[str, ...], list[Call | Gap]] = {}
-
-    def said(self) -> Any:
-        said = self._conversation.said
-        if isinstance(said, Unknown):
-            return said
-        return list_of(
-            [Perhaps(e.cause, e.cause, is_many=True) if type(e) is Gap else e for e in said]
-        )
+        self._named: dict[tuple[str, ...], list[Call | Unknown]] = {}
 
     def calls(self, budget: Budget) -> Any:
         budget.spend(len(self._calls))
@@ -46,7 +38,7 @@ class History:
         """The calls that match and did not fail."""
         found: list[Any] = []
         for call, doubts in self._matching(globs, fields, budget):
-            if isinstance(call, Gap):
+            if isinstance(call, Unknown):
                 found.append(_finished(_gone(call)))
                 continue
             step = self._read(call)
@@ -65,7 +57,7 @@ class History:
             why = f"there is no result of {' or '.join(globs)}{which}"
             if call is None:
                 raise Undecided(why, "fact")
-            raise Undecided(f"{why} since {call.cause.why}", call.cause.kind)
+            raise Undecided(f"{why} since {call.why}", call.kind)
         step = self._read(call)
         if step["failed"] is True:
             raise Undecided(f"the last call to {call.name} failed: {call.beginning}", "fact")
@@ -75,12 +67,12 @@ class History:
 
     def _matching(
         self, globs: tuple[str, ...], fields: Json, budget: Budget
-    ) -> Iterator[tuple[Call | Gap, list[Unknown]]]:
+    ) -> Iterator[tuple[Call | Unknown, list[Unknown]]]:
         """Newest first, each with the reasons why it may not match after all."""
         calls = self._of_tools(globs)
         for call in reversed(calls):
             budget.spend(1 + 4 * len(fields))
-            if isinstance(call, Gap):
+            if isinstance(call, Unknown):
                 yield call, []
                 continue
             answers = [self._has(call, key, fields[key], calls, budget) for key in fields]
@@ -88,9 +80,11 @@ class History:
                 yield call, [each for each in answers if isinstance(each, Unknown)]
 
     def _has(
-        self, call: Call, key: str, wanted: Any, calls: list[Call | Gap], budget: Budget
+        self, call: Call, key: str, wanted: Any, calls: list[Call | Unknown], budget: Budget
     ) -> bool | Unknown:
         """Whether a call has this value, in its input or in its result."""
+        if self._is_about_another(call, key, wanted):
+            return False
         step = self._read(call)
         name, result, given = call.name, step["result"], _given(step, key)
         # The items of a search need not repeat what was asked.
@@ -117,7 +111,15 @@ class History:
             f'no call to {name} has a field "{key}", in its input or its result', "error"
         )
 
-    def _is_a_field(self, key: str, calls: list[Call | Gap], budget: Budget) -> bool:
+    def _is_about_another(self, call: Call, key: str, wanted: Any) -> bool:
+        """Spares reading most results: the input has another id, and the result lacks this one."""
+        given, text, sought = self._conversation.input_of(call), call.content, _loosely(wanted)
+        if type(given) is not dict or {type(given.get(key)), type(text), type(sought)} != {str}:
+            return False
+        may_hide_it = "\\" in text or LOST in text
+        return not may_hide_it and sought != _loosely(given[key]) and sought not in text.casefold()
+
+    def _is_a_field(self, key: str, calls: list[Call | Unknown], budget: Budget) -> bool:
         """If no call has it, the rule may have misspelt it, and its absence shows nothing."""
         listed = self._conversation.tools.arguments if self._conversation.tools else {}
         for call in calls:
@@ -130,7 +132,7 @@ class History:
                     return True
         return False
 
-    def _of_tools(self, globs: tuple[str, ...]) -> list[Call | Gap]:
+    def _of_tools(self, globs: tuple[str, ...]) -> list[Call | Unknown]:
         if globs not in self._named:
             for glob in globs:
                 self._check(glob)
@@ -140,7 +142,7 @@ class History:
                 if any(is_named(name, glob) for name in names for glob in globs)
             }
             self._named[globs] = [
-                c for c in self._calls if isinstance(c, Gap) or (c.name, c.toolset) in wanted
+                c for c in self._calls if isinstance(c, Unknown) or (c.name, c.toolset) in wanted
             ]
         return self._named[globs]
 
@@ -184,9 +186,8 @@ def _has_prefix(name: str, glob: str) -> bool:
     return is_named(name, f"mcp__*__{glob}")
 
 
-def _gone(gap: Gap) -> Perhaps:
-    step = dict.fromkeys(["name", "input", "failed", "result"], gap.cause)
-    return Perhaps(step, gap.cause, is_many=True)
+def _gone(cause: Unknown) -> Perhaps:
+    return Perhaps(dict.fromkeys(["name", "input", "failed", "result"], cause), cause, is_many=True)
 
 
 def _finished(entry: Perhaps) -> Perhaps:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 #: An `error` is the rule's own. A `fact` is missing, unfinished or unreadable in the conversation.
 #: One that is `lost` was there, but not in the log that is being replayed.
@@ -31,6 +31,16 @@ class Unknown:
 
     def error(self) -> Undecided:
         return Undecided(self.why, self.kind)
+
+
+@dataclass(frozen=True)
+class Perhaps:
+    """An item that may not be in its list."""
+
+    item: Any
+    cause: Unknown
+    #: It stands for any number of such items.
+    is_many: bool = False
 
 
 def foremost(causes: Iterable[Unknown]) -> Unknown:

@@ -204,6 +204,13 @@ def test_the_model_cannot_make_a_fact_by_adding_an_argument():
         assert 'no argument "verified"' in verdict(other, silent, given=claim, tools=tools)
 
 
+@pytest.mark.parametrize("result", ['{"id": "A7"}', '{"id": "a7"}', r'{"id": "\u00417"}'])
+def test_a_result_may_be_about_another_id_than_its_input(result):
+    rule = "earlier('refund', {'id': 'A7'}) == []"
+    assert str(verdict(rule, step("refund", result, {"id": "B8"}))).startswith("fact: ")
+    assert verdict(rule, step("refund", {"id": "B8"}, {"id": "B8"})) is True
+
+
 ONCE = "size(earlier('refund', {'id': input.id})) == 0"
 
 

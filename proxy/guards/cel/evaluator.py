@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from proxy.guards.cel import library, partial, values
-from proxy.guards.cel.partial import Partial, Perhaps, certain, entries_of, item_of, list_of
+from proxy.guards.cel.partial import Partial, certain, entries_of, item_of, list_of
 from proxy.guards.cel.syntax import LOOPS, Node
 from proxy.guards.cel.values import Budget, Maybe, known, wrong
-from proxy.guards.unknown import Undecided, Unknown, foremost
+from proxy.guards.unknown import Perhaps, Undecided, Unknown, foremost
 
 #: The variables of the loops and bindings around a node.
 Bound = dict[str, Any]

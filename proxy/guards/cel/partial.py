@@ -10,17 +10,7 @@ from typing import Any
 
 from proxy.guards.cel import values
 from proxy.guards.cel.values import Budget, as_list, as_number, known, wrong
-from proxy.guards.unknown import Unknown, foremost
-
-
-@dataclass(frozen=True)
-class Perhaps:
-    """An item that may not be in its list."""
-
-    item: Any
-    cause: Unknown
-    #: It stands for any number of such items.
-    is_many: bool = False
+from proxy.guards.unknown import Perhaps, Unknown, foremost
 
 
 @dataclass(frozen=True)
