@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from proxy.core.policy.prompt import definitions_in
 from proxy.core.policy.tools import Tools
 from proxy.core.wire.blocks import THINK, as_blocks, is_failure, live_calls, role, unwrapped
-from proxy.core.wire.codec import Json, plain
+from proxy.core.wire.codec import Json
 from proxy.guards import results
 from proxy.guards.unknown import Perhaps, Text, Undecided, Unknown
 
@@ -116,14 +117,7 @@ class Conversation:
 
     @cached_property
     def tools(self) -> Tools | None:
-        added = [
-            block["tool"].get("definition")
-            for message in self._messages
-            if role(message) == "system"
-            for block in as_blocks(message.get("content"))
-            if block["type"] == "tool_addition" and type(block.get("tool")) is dict
-        ]
-        definitions = [each for each in [*(plain(self._tools) or ()), *added] if type(each) is dict]
+        definitions = definitions_in(self._tools, self._messages)
         if any(each.get("name") == "ToolSearch" for each in definitions):
             texts = [text_of(blocks) for speaker, blocks in self.messages if speaker != "assistant"]
             names = "".join(_DEFERRED.findall("\n".join(texts))).split()

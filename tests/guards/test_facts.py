@@ -179,7 +179,8 @@ def test_a_success_is_not_taken_for_a_failure(content):
     ],
 )
 def test_a_result_that_may_be_a_failure_counts_neither_way(content):
-    for rule in (VERIFIED, f"!({VERIFIED})", "calls.exists(c, !c.failed)"):
+    counted = "earlier('verify').exists(c, true)", "'verify' in earlier('*').map(c, c.name)"
+    for rule in (VERIFIED, f"!({VERIFIED})", "calls.exists(c, !c.failed)", *counted):
         assert verdict(rule, step("verify", content)).startswith("fact: it is not clear whether")
     assert verdict(VERIFIED, step("verify", content), step("verify", "verified")) is True
 
@@ -317,6 +318,7 @@ def test_what_was_compacted_away_may_have_happened(summary):
         "earlier('refund') == []",
         "size(earlier('refund')) < 1000",
         "earlier('refund').map(c, c.input.amount).sum() < 100",
+        "earlier('refund').map(c, 10).sum() < 100",
         "earlier('get_order').all(c, c.input.id == 1)",
         "earlier('get_order')[0].input.id == 1",
         "earlier('get_order').first().value().input.id == 1",
@@ -356,6 +358,13 @@ def test_nothing_is_missing_if_the_app_keeps_what_was_summarised():
 def test_a_cleared_call_may_have_been_any(left):
     assert verdict(ONCE, step("refund", left), given={"id": 1}) is not True
     assert verdict(VERIFIED, step("verify", left)) is not True
+
+
+def test_a_tool_that_was_added_before_a_compaction_is_still_declared():
+    added = {"type": "tool_addition", "tool": {"definition": tool("verify")}}
+    summary = {"type": "compaction", "content": "So far.", "tool_changes": [added]}
+    history = [{"role": "assistant", "content": [summary]}]
+    assert verdict("sure(earlier('verify')) == []", history, tools=[tool("refund")]) is True
 
 
 def test_a_cleared_input_is_not_an_empty_one():
