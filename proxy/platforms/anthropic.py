@@ -86,7 +86,7 @@ class Endpoint:
         return events
 
     def turn_headers(self, rounds: Sequence[Mapping[str, str]], reply: bytes) -> dict[str, str]:
-        """Headers for a JSON reply that the proxy has changed, where the last round's would be wrong."""
+        """Headers for a changed JSON reply, where the last round's would be wrong."""
         return {}
 
     def turn_reply(self, rounds: Sequence[bytes], reply: bytes) -> bytes:

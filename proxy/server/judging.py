@@ -23,8 +23,6 @@ from proxy.server.outgoing import Outgoing, request_id
 _PASSED_ON = ("metadata", "inference_geo", "billing_policy", "user_profile_id", "anthropic_version")
 #: These were about the caller's body, or say that Claude Code wrote it.
 _NOT_PASSED_ON = re.compile(r"content-encoding|idempotency-key|x-app|x-claude-code-.*", re.I)
-_RETRIES = 2
-_LONGEST_WAIT = 60
 _SUBSCRIPTION = (
     "a Claude subscription is for Claude Code's own requests, so it can't be used for a judge. "
     "Use an API key. If the token is a federated one, set federated_tokens = true in the guards"
@@ -89,10 +87,9 @@ class Judge:
         return ""
 
     async def _send_until_answered(self, fields: Json, asked: JudgeCall) -> bytes:
-        """A failure is tried again as a hidden round's is."""
         retries = 0
         while isinstance(answer := await self._try(fields, asked), Failure):
-            if not answer.retry or answer.retry_after > _LONGEST_WAIT or retries == _RETRIES:
+            if not answer.is_worth_a_retry(retries):
                 reason = str(answer.error()["message"])[:300].rstrip(".")
                 raise NoVerdict(f"the judge's request failed with {answer.status}: {reason}")
             retries += 1

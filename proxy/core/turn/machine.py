@@ -49,8 +49,6 @@ from proxy.core.wire.rounds import Round, opening_round, wants_results, was_inte
 from proxy.core.wire.sse import BrokenStream, Frame
 
 _ROUNDS_AFTER_CAP = 2
-_RETRIES = 2
-_LONGEST_WAIT = 60  # seconds; the SDKs wait no longer on a `retry-after` either
 
 
 class State(Enum):
@@ -442,7 +440,7 @@ class TurnMachine:
         """Not a round that has shown something, or in which the upstream may have run a tool."""
         if self._reply.round_has_shown or self._reader.round.upstream_calls():
             return False
-        return failure.retry and failure.retry_after <= _LONGEST_WAIT and self._retries < _RETRIES
+        return failure.is_worth_a_retry(self._retries)
 
     def _thread_lost(self, failure: Failure) -> None:
         """The upstream did not store the hidden round that this one was to continue."""

@@ -59,6 +59,8 @@ _EVENT_STATUS = {
 _ERROR_TYPE = re.compile(r"\w{1,40}")
 #: The SDKs recover by these, so a masked error keeps them.
 _RECOVERY_CODES = ("thread_not_found", "thread_unsupported_request")
+_RETRIES = 2
+_LONGEST_WAIT = 60  # seconds; the SDKs wait no longer on a `retry-after` either
 _NAMED_ERROR = re.compile(rb"event: ?error")
 _MARKERS_REJECTED = re.compile(rb"cache_control|prompt.caching", re.IGNORECASE)
 _THINKING_REJECTED = re.compile(
@@ -115,6 +117,9 @@ class Failure:
         body = loads_or_none(self.body)
         rest = body if isinstance(body, dict) else {}
         return sse.encode({**rest, "type": "error", "error": self.error()})
+
+    def is_worth_a_retry(self, retries_so_far: int) -> bool:
+        return self.retry and self.retry_after <= _LONGEST_WAIT and retries_so_far < _RETRIES
 
     def rejects_thinking(self) -> bool:
         return (
