@@ -94,6 +94,15 @@ async def test_a_claim_cannot_pass_in_pieces(guarded, upstream, stream, prefill,
     assert [block for block in content if block["type"] == "text"] == [text(kept + TRUTH)]
 
 
+async def test_the_words_of_a_round_that_was_sent_again_do_not_count(
+    guarded, upstream, monkeypatch
+):
+    monkeypatch.setattr("proxy.engine.run.random.uniform", lambda low, high: 0)
+    _, chat = await guarded(HONEST, stream=True)
+    upstream.will(reply(think("Hm.")), reply(CLAIM, fault="error", after=7), reply(TRUTH))
+    assert (await chat.send())["content"] == [text(TRUTH)]
+
+
 async def test_a_rule_on_the_end_reads_what_was_said_before_a_thought(guarded, upstream, stream):
     rule = LOOK_FIRST.replace("earlier('lookup').size() > 0", "reply.contains('Ticket')")
     _, chat = await guarded(rule, stream)

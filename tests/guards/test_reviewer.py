@@ -71,16 +71,16 @@ say = "Name each once."
 
 
 @pytest.mark.parametrize(
-    ("ids", "size", "is_quick"),
-    [(3, 0, True), (100, 0, False), (3, 1 << 20, False)],
-    ids=["small", "many steps", "a long history"],
+    ("ids", "size", "tick", "is_quick"),
+    [(3, 0, 0, True), (100, 0, 0, False), (3, 1 << 20, 0, False), (3, 0, 0.1, False)],
+    ids=["small", "many steps", "a long history", "much time"],
 )
-async def test_only_work_that_can_be_long_leaves_the_event_loop(monkeypatch, ids, size, is_quick):
+async def test_only_long_work_leaves_the_event_loop(monkeypatch, ids, size, tick, is_quick):
     threads = []
 
     def clock():
         threads.append(threading.current_thread())
-        return 0
+        return len(threads) * tick
 
     monkeypatch.setattr("proxy.guards.reviewer.thread_time", clock)
     reviewer = GuardReviewer(file.parse(SLOW), Conversation([]), None, size=size)
