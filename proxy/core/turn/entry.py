@@ -1,6 +1,6 @@
 """A turn's entry: the one record of it, from the core to the log's readers.
 
-To add a field to the log, declare it here with a default, and set it in `TurnMachine.describe`,
+To add a field to the log, declare it here with a default, and set it in `turn/summary.py`,
 or in `engine/journal.py` if it needs a clock or a header. Its text is redacted, and it is written
 and read back, with no further code. `docs/log.md` describes each field.
 """
