@@ -97,7 +97,9 @@ async def run_turn(
     Options with guards need a `reviewer`.
     """
     if config.log_content:
-        journal.entry.content = await compute(request.size, content.of_request, request)
+        journal.entry.content = await compute(
+            request.size, content.of_request, request, options.owner
+        )
     plan = await prepare(request, options, storage)
     request.release()  # the plan has all that the rounds need, so free the parsed body
     journal.take_plan(plan)

@@ -53,6 +53,7 @@ async def test_each_turn_records_only_what_is_new_in_it(start, upstream, stream)
     await chat.say([result("toolu_1", "no such booking", is_error=True)])
     first, second = proxy.log("turn")
     arguments = '{"code":"ZFA04Y"}'
+    assert first["content"].pop("size_after") == second["content"]["size_before"] > 0
     assert first["content"] == {
         "user_id": "ann",
         "input": [said("Check ZFA04Y")],
@@ -62,7 +63,6 @@ async def test_each_turn_records_only_what_is_new_in_it(start, upstream, stream)
         ],
         "tools": {"lookup": None},
         "size_before": 0,
-        "size_after": 13,
         "user_id_is_number": False,
     }
     failed = {"type": "tool_result", "id": "toolu_1", "name": "lookup", "is_error": True}

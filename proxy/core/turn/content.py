@@ -5,6 +5,7 @@ leaves half of something that a pattern would find.
 """
 
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _RESULTS = ("tool_result", "mcp_tool_result")
 
 
-def of_request(request: Request) -> Content:
+def of_request(request: Request, owner: bytes = b"") -> Content:
     """Call this before the request is planned, which adds the proxy's own think results to it."""
     content = Content()
     try:
@@ -39,8 +40,8 @@ def of_request(request: Request) -> Content:
                 parts.append(replace(_part(block), role=str(request.roles[at]), opens=opens))
         content.input = _capped(parts)
         content.tools = _tools(request)
-        content.size_before = _size(request, range(new.start))
-        content.size_after = content.size_before + _size(request, new)
+        content.size_before = _size(request, range(new.start), owner)
+        content.size_after = content.size_before + _size(request, new, owner)
     except (WrongShape, ValueError, RecursionError):
         pass  # planning, or the upstream, will say what is wrong with it
     return content
@@ -137,13 +138,18 @@ def _tools(request: Request) -> dict[str, tuple[str, ...] | None]:
     }
 
 
-def _size(request: Request, positions: range) -> int:
-    """How many blocks and characters the user's messages there have. Markers don't count."""
+def _size(request: Request, positions: range, owner: bytes) -> int:
+    """A sum over the user's blocks there, which any edit but one in 65,536 changes.
+
+    It covers what the log redacts, so it is short, and mixed with the owner, who is not logged.
+    """
     size = 0
     for at in positions:
         if request.roles[at] == "user":
             for block in as_blocks(request.messages[at].get("content")):
-                size += 1 + len(_part(block).text or "")
+                part = _part(block)
+                said = dumps([part.text, part.is_error, part.status])
+                size += 1 + int.from_bytes(sha256(owner + said).digest()[:2])
     return size
 
 
