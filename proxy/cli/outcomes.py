@@ -19,12 +19,13 @@ def configure(parser: ArgumentParser) -> None:
     add("--route", metavar="R", type=str.lower, help="only for this route's conversations")
     add("--column", metavar="NAME", help="the column that says how it went, if it is not success")
     add("--good", metavar="A,B", action="append", default=[], help="its good values, as in 4,5")
+    add("--users", action="store_true", help="the names are users' ids, in a split by user")
     options.add_state_dirs(parser)
 
 
 def main(args: Namespace) -> int:
     good_values = [value.strip() for value in ",".join(args.good).split(",") if value.strip()]
-    rows = read_outcomes(args.file, args.column, good_values)
+    rows = read_outcomes(args.file, args.column, good_values, args.users)
     rated = [row for row in rows if row.success is not None]
     configs = options.load_each(args)
     _check_user(configs[0].state_dir)
@@ -32,7 +33,7 @@ def main(args: Namespace) -> int:
     for config in configs:
         with closing(Index(config.state_dir, config.prices)) as index:
             turns += index.ask_when_complete(lambda log: turns_named(log, rated, args.route))
-    matcher = Matcher(rated, turns, args.route)
+    matcher = Matcher(turns, args.route)
 
     outcomes, unmatched = [], []
     for row in rated:

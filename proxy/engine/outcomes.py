@@ -21,8 +21,6 @@ def new_outcome(
 
     Give the `user` wherever it is known, so that a purge of that user finds the reason.
     """
-    # An app may post a user's id as the conversation. The others have looked the name up.
-    may_be_user = source == "api" and not user
     return OutcomeEntry(
         VERSION,
         datetime.now(UTC),
@@ -34,5 +32,4 @@ def new_outcome(
         success=success,
         reason=reason or None,
         source=source,
-        name_as_user=aliases.of_user(conversation) if may_be_user else None,
     )

@@ -47,7 +47,7 @@ class Row(NamedTuple):
     reason: str
     #: As the log has it, if the file gives one.
     owner: str | None
-    #: The name's column says that it is a user's id.
+    #: The name is a user's id.
     is_user: bool
 
     @property
@@ -59,12 +59,13 @@ class NoMatch(Exception):
     """Its message says why."""
 
 
-def read_outcomes(path: Path, column: str | None, good: Collection[str]) -> list[Row]:
+def read_outcomes(path: Path, column: str | None, good: Collection[str], users: bool) -> list[Row]:
     """`column` is the one that says how it went. With `good`, any other value there is bad."""
     verdicts = [plain_name(column)] if column else _SUCCESS
     columns = {"conversation": CONVERSATION, column or "success": verdicts}
     found = read_rows(text_of(path, "file of outcomes"), str(path), columns, _NEEDS)
-    if not (rows := [_row(where, _flat(fields), verdicts, good) for where, fields in found]):
+    rows = [_row(where, _flat(fields), verdicts, good, users) for where, fields in found]
+    if not rows:
         raise UserError(f"{path} holds no outcomes. {_NEEDS}")
     return rows
 
@@ -81,8 +82,11 @@ def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _row(where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Collection[str]) -> Row:
-    name_key = next((key for key in CONVERSATION if key in fields), None)
+def _row(
+    where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Collection[str], users: bool
+) -> Row:
+    names = ("userid", *CONVERSATION) if users else CONVERSATION
+    name_key = next((key for key in names if key in fields), None)
     key = next((key for key in verdicts if key in fields), None)
     if key is None or name_key is None:
         raise UserError(f"{where}: a field is missing in {fields!r:.120}. {_NEEDS}")
@@ -95,7 +99,7 @@ def _row(where: str, fields: dict[str, Any], verdicts: Sequence[str], good: Coll
         _success(rating, good, f"{where}: {key}", is_rating=key not in _YES_OR_NO),
         ": ".join(filter(None, reasons)),
         aliases.owner_given(owner) if owner else None,
-        is_user=name_key == "userid",
+        is_user=users or name_key == "userid",
     )
 
 
@@ -153,11 +157,11 @@ def turns_named(indexed: IndexedLog, rows: Sequence[Row], route: str | None) -> 
 class Matcher:
     """Finds whom each row of a file is about, among the turns that `turns_named` gave.
 
-    A file names conversations or users, whichever more of its rows match. It never names both, or
-    the outcome of a ticket that came by phone would go to the user who has its number.
+    A name is a user's id only if the row says so. Otherwise the outcome of a ticket that came by
+    phone would go to the user who has its number.
     """
 
-    def __init__(self, rows: Sequence[Row], turns: Sequence[TurnEntry], route: str | None) -> None:
+    def __init__(self, turns: Sequence[TurnEntry], route: str | None) -> None:
         self._route = route
         self._by_name: dict[str, list[TurnEntry]] = defaultdict(list)
         self._by_user: dict[str | None, list[TurnEntry]] = defaultdict(list)
@@ -166,24 +170,22 @@ class Matcher:
                 self._by_name[aliases.suffix(turn.conversation)].append(turn)
             if turn.arm and turn.user and not turn.named:
                 self._by_user[turn.user].append(turn)
-        users = sum(bool(self._turns(row, of_user=True)) for row in rows)
-        conversations = sum(bool(self._turns(row, of_user=False)) for row in rows)
-        says_users = any(row.is_user for row in rows)
-        self._of_users = users > 0 if says_users else users > conversations
 
     def outcome_for(self, row: Row) -> OutcomeEntry:
         """Raises `NoMatch`."""
-        turns = self._turns(row, self._of_users)
+        turns = self._turns(row, row.is_user)
+        if not turns and self._turns(row, of_user=True):
+            raise NoMatch("matches no conversation. If the file names users, add --users")
         by_owner = {turn.owner: turn for turn in turns if row.owner in (None, turn.owner)}
         if not by_owner:
             where = f" on the route {self._route}" if self._route else ""
-            raise NoMatch(f"matches no {'user' if self._of_users else 'conversation'}{where}")
+            raise NoMatch(f"matches no {'user' if row.is_user else 'conversation'}{where}")
         if len(by_owner) > 1:
             raise NoMatch(f"is a name that {len(by_owner)} owners use. Add an owner column")
         [turn] = by_owner.values()
         # Names are taken from the log, so one that was redacted there stays redacted.
         return new_outcome(
-            None if self._of_users else turn.conversation,
+            None if row.is_user else turn.conversation,
             bool(row.success),
             row.reason,
             source="import",

@@ -11,7 +11,6 @@ A turn that failed stays in its branch, although the next one follows the reply 
 fork, it would be missing from the timeline of the chat in which it happened.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -109,13 +108,13 @@ class Branches:
     def live(self, turn_id: str | None = None) -> Branch | None:
         """Where the chat that has this turn went on, or with no such turn, the latest chat.
 
-        A chat of a single turn is more likely a side task, such as a title, so it comes last.
+        A chat of a single turn is more likely a side task, such as a title. If there are only
+        such chats, the first is taken, since a title is made from a chat that has begun.
         """
-        if own := self.of_turn(turn_id):
-            return next(branch for branch in self.all if branch.opening == own.opening)
-        sizes = Counter(turn.branch.opening for turn in self._turns.values())
-        longer = [branch for branch in self.all if sizes[branch.opening] > 1]
-        return next(iter(longer or self.all), None)
+        longer = (branch for branch in self.all if branch.fork_of or len(branch.own) > 1)
+        first = next((turn.branch for turn in self._turns.values()), None)
+        chat = self.of_turn(turn_id) or next(longer, first)
+        return chat and next(branch for branch in self.all if branch.opening == chat.opening)
 
     def _add(self, line: Line) -> None:
         turn = self._turns.get(line.turn) or self._begin(line)

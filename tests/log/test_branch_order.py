@@ -40,6 +40,19 @@ def test_the_live_branch_replaces_a_regenerated_reply_and_is_no_side_task(turn):
     assert (found.of_turn("1").lines, found.live("4").name) == ([0, 1], "4")
 
 
+@pytest.mark.parametrize(
+    ("turns", "live"),
+    [
+        ([">a>A", ">title>T"], {"0"}),
+        ([">a>A", ">title>T", ">title>U"], {"0"}),
+        ([">a>A", ">title>T", ">a>X", ">title>U"], {"2"}),
+        ([">title>T", ">a>A", "A>b>B"], {"1", "2"}),
+    ],
+)
+def test_a_title_does_not_replace_a_short_chat(turns, live):
+    assert branches(*turns).live().turns == live
+
+
 def test_a_first_reply_can_be_regenerated_too():
     assert branches(">a>A", ">a>X").live("0").turns == {"1"}
 

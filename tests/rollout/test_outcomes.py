@@ -1,11 +1,15 @@
 """Whom an outcome counts for, in the report and on the viewer's page alike."""
 
+import asyncio
+import json
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 import regex
+from aiohttp import ClientError
 
+from proxy.cli import main
 from proxy.config import Config
 from proxy.engine import aliases
 from proxy.engine.outcomes import new_outcome
@@ -13,7 +17,10 @@ from proxy.log.index import Index
 from proxy.log.rollout.outcomes import record, standing, successes
 from proxy.log.tables import conversation_key, microseconds
 from tests.log.sample import append, turn
-from tests.support.chat import post
+from tests.rollout.test_report import outcome
+from tests.support.chat import Chat, post
+from tests.support.proxies import embedded, served
+from tests.support.replies import reply
 
 SPLIT = {"arm": "off", "weights": {"off": 1, "tool": 1}}
 
@@ -36,9 +43,9 @@ class Log:
         record(self.config, [outcome])
         return microseconds(outcome.ts)
 
-    def load(self, text):
+    def load(self, text, *flags, status=0):
         (file := self.config.state_dir / "desk.csv").write_text(text)
-        return self.command("outcomes", file)
+        return self.command("outcomes", file, *flags, status=status)
 
     def ask(self, question, *arguments):
         with closing(Index(self.config.state_dir)) as index:
@@ -76,24 +83,33 @@ def test_a_tickets_outcome_leaves_the_user_of_that_number_alone(log, source, tic
     assert log.counted() == (1, 1)
 
 
-def test_a_name_that_no_conversation_of_its_route_has_is_a_users_id(log):
+@pytest.mark.parametrize("route", [None, "default"])
+def test_a_ticket_that_had_no_chat_leaves_the_user_of_that_number_alone(log, route):
+    log.chat("abc", "42")
+    log.give("42", False, route=route)
+    assert "add --users" in log.load("ticket,success\n42,bad\n", status=1)
+    assert (log.shown("abc"), log.counted()) == ([None], (0, 0))
+    assert "posted as user_id" in log.command("report")
+
+
+def test_a_name_that_version_0_1_took_for_a_users_id_still_counts(log):
     log.ticket("42", route="desk")
     log.chat("abc", "42")
-    log.give("42", False, route="default")
+    posted = outcome("42", False, route="default", name_as_user=aliases.of_user("42"))
+    append(log.config.state_dir, posted)
     assert (log.shown("42", "abc"), log.counted()) == ([None, False], (1, 0))
 
 
-def test_a_file_names_conversations_or_users_and_never_both(log):
-    log.ticket("41")
+def test_a_file_names_users_only_by_its_column_or_a_flag(log):
     log.ticket("42")
-    log.chat("abc", "42")
-    log.chat("def", "43")
-    assert "'43' matches no conversation" in log.load("ticket,success\n41,no\n42,no\n43,no\n")
-    assert log.shown("41", "42", "abc", "def") == [False, False, None, None]
+    for name, user in [("abc", "42"), ("def", "43"), ("ghi", "44")]:
+        log.chat(name, user)
+    assert "'43' matches no conversation" in log.load("ticket,success\n42,no\n43,no\n44,no\n")
+    assert log.shown("42", "abc", "def", "ghi") == [False, None, None, None]
     assert "'41' matches no user" in log.load("user_id,success\n41,yes\n42,yes\n")
-    assert log.shown("41", "42", "abc", "def") == [False, False, True, None]
-    log.load("ticket,success\n43,yes\n")
-    assert log.shown("def") == [True]
+    log.load("ticket,success\n43,yes\n", "--users")
+    log.load("ticket,user_id,success\n43,44,no\n", "--users")
+    assert log.shown("42", "abc", "def", "ghi") == [False, True, True, False]
 
 
 def test_an_imported_reason_says_whose_words_it_is(log):
@@ -164,8 +180,7 @@ async def tell(proxy, key=None, prefix="", **more):
 async def test_a_posted_user_is_kept_beside_the_conversation(proxy):
     await tell(proxy, user_id="ann")
     [line] = proxy.log("outcome")
-    assert (line["conversation"], line["name_as_user"]) == ("c", None)
-    assert line["user"] == aliases.of_user("ann")
+    assert (line["conversation"], line["user"]) == ("c", aliases.of_user("ann"))
 
 
 async def test_beyond_loopback_an_outcome_needs_a_proxy_key_or_the_admin_token(start, monkeypatch):
@@ -184,3 +199,23 @@ async def test_beyond_loopback_an_outcome_needs_a_proxy_key_or_the_admin_token(s
     await tell(proxy, "the-desks-key", "/r/shop")
     assert [line["route"] for line in proxy.log("outcome")] == [None, "shop", "shop"]
     assert proxy.log("outcome")[0]["reason"] == "by [credential]"
+
+
+async def test_a_first_turn_that_is_retried_after_a_crash_counts_once(upstream, tmp_path, capsys):
+    (config := tmp_path / "config.toml").write_text("split = { off = 1, tool = 1 }")
+    state, named = tmp_path / "state", {"x-think-conversation": "c"}
+    async with served(upstream.url, state, "--config", config) as proxy:
+        upstream.model = lambda _: proxy.process.kill() or reply("Never read.")
+        with pytest.raises(ClientError):
+            await Chat(proxy.url, named).say("Hello.")
+    upstream.model = lambda _: reply("Hello.")
+    async with embedded(upstream.url, state, config=config) as proxy:
+        for _ in range(2):  # The app may not have got the second try's reply either.
+            await Chat(proxy.url, named).say("Hello.")
+        await tell(proxy)
+        assert len(proxy.log("turn")) == 2
+
+    await asyncio.to_thread(main, ["report", "--json", "--state-dir", str(state)])
+    found = json.loads(capsys.readouterr().out)
+    counts = sorted((arm["conversations"], arm["successes"]) for arm in found["arms"])
+    assert (counts, found["warnings"]) == ([(0, 0), (1, 1)], [])

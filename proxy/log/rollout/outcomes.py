@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     #: None stands for every route.
     route: str | None
     conversation: int | None
-    #: Beside a conversation: who is meant if no conversation has that name.
+    #: A line of version 0.1 has both, since a posted name could then be a user's id.
     user: int | None
     #: None takes back the presses before it.
     success: int | None
@@ -94,7 +94,7 @@ class Chats:
                 self._by_user[chat.unit].add(chat)
 
     def meant_by(self, outcome: Outcome) -> set[Subject]:
-        """A name stands for a user's id only if no conversation has it."""
+        """The conversation that it names, or else the user."""
         chats = _on_its_route(outcome, self._by_name.get(outcome.conversation, ()))
         chats = chats or _on_its_route(outcome, self._by_user.get(outcome.user, ()))
         # In older logs, customers who opened alike share a name, which is then no one user's.

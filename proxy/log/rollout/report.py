@@ -288,7 +288,7 @@ def _not_counted(found: Found) -> Iterator[str]:
     if found.unmatched:
         yield (
             f"Outcomes that match no conversation of this split: {found.unmatched:,}. Check their "
-            "names, and that every replica's log is given."
+            "names, that a user's id is posted as user_id, and that every replica's log is given."
         )
     if found.left_out:
         yield (
