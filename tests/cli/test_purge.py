@@ -13,10 +13,12 @@ from proxy.core.history import records
 from proxy.engine import aliases
 from proxy.log.purge import Selection
 from tests.guards import shop
+from tests.log.sample import append
 from tests.support.chat import Chat, outline, post, request
 from tests.support.proxies import KEY, cli, until
 from tests.support.redis import redis_server
 from tests.support.replies import call, reply, think
+from tests.viewer.lines import outcome
 
 
 @pytest.mark.parametrize("by", ["conversation", "age"])
@@ -247,7 +249,8 @@ async def test_a_users_id_takes_no_outcome_of_a_ticket_with_that_number(start, t
     for user in ("7", "8"):
         await talk(proxy, "", user=user)
         await rate(proxy, "by id", user_id=user)
-    await rate(proxy, "by name", conversation="8")
+    line = outcome("8", False, reason="posted to 0.1", name_as_user=aliases.of_user("8"))
+    append(proxy.state_dir, line)
     await purge("--user", "7", "--user", "8")
     assert [line["reason"] for line in proxy.log("outcome")] == ["bob's ticket"]
     assert stored(proxy) == bobs

@@ -276,7 +276,7 @@ async def test_a_user_is_one_conversation(start, tmp_path, command):
         talks = [Chat(proxy.url, metadata={"user_id": user}, system=f"Shop {n}") for n in range(3)]
         assert len({await arm_of(talk) for talk in talks}) == 1
     await until(lambda: len(proxy.log("turn")) == 12)
-    await tell(proxy, users[0])
+    await tell(proxy, None, user_id=users[0])
     await tell(proxy, None, user_id=users[1])
     await tell(proxy, proxy.log("turn")[6]["conversation"], False)
     (rows := tmp_path / "desk.csv").write_text(f"user_id,success\n{users[3]},yes\n")
