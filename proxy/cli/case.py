@@ -17,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     owner = args.whose and aliases.owner_given(args.whose)
-    text = case_text(options.load(args).state_dir, aliases.as_kept(args.conversation), owner)
+    config = options.load(args)
+    text = case_text(config.state_dir, aliases.as_kept(args.conversation), owner, config.prices)
     sys.stdout.buffer.write(text.encode())
     return 0

@@ -8,6 +8,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,8 +17,11 @@ from proxy.core.wire.codec import Json, loads_or_none
 from proxy.engine import aliases
 from proxy.engine.redact import CREDENTIAL, REDACTED, WITHHELD
 from proxy.errors import UserError
-from proxy.log.files import log_files
-from proxy.log.replay import Logged, Replay, Step
+from proxy.log.index import Index, OwnPrices
+from proxy.log.lookup import IndexedLog
+from proxy.log.replay import Logged, Step, steps_of
+from proxy.log.rollout.outcomes import standing
+from proxy.log.tables import conversation_key
 from proxy.text import UNSAFE, some_of
 
 VERSION = 1
@@ -28,19 +32,26 @@ MARKS = re.compile("|".join(map(re.escape, (CUT, REDACTED, WITHHELD, CREDENTIAL)
 _TAG = re.compile(r"^\[(image|document|search_result|tool_reference)(: .*)?\]$", re.MULTILINE)
 
 
-def case_text(state_dir: Path, name: str, owner: str | None) -> str:
+def case_text(state_dir: Path, name: str, owner: str | None, prices: OwnPrices = ()) -> str:
     """The text of a case file. Without an `owner`, only one may have used the name."""
-    found = {
-        logged.steps[0].turn.owner or "": logged
-        for logged in Replay(log_files(state_dir), name).conversations()
-        if owner in (None, logged.steps[0].turn.owner or "")
-    }
-    if not found:
-        raise UserError(f"the log in {state_dir} has no conversation {name!r}.")
-    if len(found) > 1 and "" not in found:
-        owners = some_of(sorted(found))
-        raise UserError(f"several owners use this name: {owners}. Pick one with --owner.")
-    case = case_of(found[min(found)])
+
+    def write(indexed: IndexedLog) -> str:
+        if owner or indexed.conversation(name)["turns"]:
+            return indexed_case(indexed, name, owner)
+        if len(owners := indexed.owners(name)) > 1:
+            listed = some_of(owners)
+            raise UserError(f"several owners use this name: {listed}. Pick one with --owner.")
+        return indexed_case(indexed, name, owners[0] if owners else None)
+
+    with closing(Index(state_dir, prices)) as index:
+        return index.ask_when_complete(write)
+
+
+def indexed_case(indexed: IndexedLog, name: str, owner: str | None) -> str:
+    """As `case_text`, for exactly this owner. It reads only the conversation's own lines."""
+    if not (steps := steps_of(indexed, name, owner)):
+        raise UserError(f"the log has no conversation {name!r}.")
+    case = case_of(Logged(steps, standing(indexed, conversation_key(name, owner)).outcome))
     if case is None:
         raise UserError(
             f"{name!r} was logged without its content, which a case needs. "

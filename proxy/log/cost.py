@@ -25,7 +25,6 @@ _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 
 
 class CacheWrites(msgspec.Struct, frozen=True, gc=False):
-    ephemeral_5m_input_tokens: int | None = None
     ephemeral_1h_input_tokens: int | None = None
 
 

@@ -19,17 +19,16 @@ from typing import BinaryIO
 from proxy.core.turn.entry import OutcomeEntry, Part, TurnEntry, parse, parse_outcome
 from proxy.engine import aliases
 from proxy.errors import UserError
-from proxy.log.query import needle
+from proxy.log.lookup import IndexedLog
+from proxy.log.query import Query
+from proxy.log.rollout.outcomes import Chat, Chats, Outcome, holding
+from proxy.log.tables import conversation_key, microseconds, outcome_columns, user_key
 
 #: The name of a conversation that its app did not name. In version 0.1 it gained an ending at each
 #: fork, and the turns before the fork stayed under the shorter name.
 _MADE_UP = re.compile(r"(?P<root>[0-9a-f]{12})(?P<fork>-\d+-[0-9a-f]{6})*")
 _PURGED = re.compile(rb'\{"event": ?"purged"')
-_SCHEMA = """
-CREATE TABLE turns (id PRIMARY KEY, family, at, file, offset, size);
-CREATE TABLE outcomes (about, route, at, file, offset, size);
-CREATE INDEX outcomes_by_subject ON outcomes (about);
-"""
+_SCHEMA = "CREATE TABLE turns (id PRIMARY KEY, family, at, file, offset, size)"
 _IN_ORDER = """SELECT family, file, offset, size FROM turns
     ORDER BY min(at) OVER (PARTITION BY family), family, at, rowid"""
 
@@ -50,16 +49,24 @@ class Logged:
 
     steps: list[Step]
     outcome: OutcomeEntry | None
-    #: The file that it begins in.
-    file: Path
+    #: The file that it begins in, if it was read from several.
+    file: Path | None = None
+
+
+def steps_of(indexed: IndexedLog, name: str, owner: str | None) -> list[Step]:
+    """Those of one conversation, read by way of the index."""
+    names = [name]
+    while _root(names[-1]) != names[-1]:  # Its first turns are under the names that it forked from.
+        names.append(names[-1].rsplit("-", 2)[0])
+    entries = [entry for each in names for entry in indexed.entries(Query(each, owner=owner))]
+    turns = [entry for entry in entries if isinstance(entry, TurnEntry)]
+    steps = map(_Order().add, sorted(turns, key=lambda turn: turn.ts))
+    return [step for step in steps if aliases.same(step.turn.conversation or "", name)]
 
 
 class Replay:
-    """With a `name`, it reads only the conversations of that name."""
-
-    def __init__(self, paths: Sequence[Path], name: str | None = None) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
-        self._name = name
         #: How many lines are neither entries nor purged, by file.
         self.unread: Counter[Path] = Counter()
 
@@ -72,7 +79,7 @@ class Replay:
             except OSError as error:
                 raise UserError(f"{error.filename}: {error.strerror}.") from None
             self._db = stack.enter_context(closing(sqlite3.connect("")))
-            self._db.executescript(_SCHEMA)
+            self._db.execute(_SCHEMA)
             self._note_lines(lambda share: show(share / 4))
             [total] = self._db.execute("SELECT count(*) FROM turns").fetchone()
             done = 0
@@ -84,26 +91,28 @@ class Replay:
 
     def _note_lines(self, show: Callable[[float], object]) -> None:
         self.unread.clear()
+        self._chats: set[Chat] = set()
+        self._outcomes: dict[Outcome, OutcomeEntry] = {}
         total, done = sum(os.fstat(file.fileno()).st_size for file in self._files), 0
-        root = _root(self._name or "")
-        wanted = [needle(root), aliases.suffix(root).encode(), b'"success"']
         for number, file in enumerate(self._files):
             for offset, line in lines_of(file):
-                if any(each in line for each in wanted):
-                    self._note(line, (number, offset, len(line)))
+                self._note(line, (number, offset, len(line)))
                 done += len(line)
                 show(done / max(total, done))
+        self._given = Chats(self._chats).given(self._outcomes)
 
     def _note(self, line: bytes, place: tuple[int, int, int]) -> None:
         entry = parse(line) or parse_outcome(line)
         if entry is None:
             self.unread[self._paths[place[0]]] += 1
         elif isinstance(entry, OutcomeEntry):
-            for about in (_name_key(entry), _user_key(entry, entry.user or entry.name_as_user)):
-                row = (about, entry.route, entry.ts.timestamp(), *place)
-                self._db.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", row)
+            columns = microseconds(entry.ts), len(self._outcomes), len(line)
+            self._outcomes[Outcome(*columns, *outcome_columns(entry))] = entry
         elif isinstance(entry, TurnEntry) and entry.conversation is not None:
-            family = f"{entry.owner} {aliases.suffix(_root(entry.conversation))}"
+            key = _key(entry)
+            user = user_key(entry.user, entry.owner) if entry.arm and not entry.named else None
+            self._chats.add(Chat(entry.route or "", key, user or key))
+            family = conversation_key(_root(entry.conversation), entry.owner)
             row = (entry.id, family, entry.ts.timestamp(), *place)
             # Files may overlap, as when one is a copy of another's end.
             self._db.execute("INSERT OR IGNORE INTO turns VALUES (?, ?, ?, ?, ?, ?)", row)
@@ -111,27 +120,16 @@ class Replay:
     def _family(self, places: list[tuple[int, int, int]]) -> Iterator[Logged]:
         """One conversation, with those that forked from it."""
         order = _Order()
-        steps: dict[str | None, list[Step]] = defaultdict(list)
-        first_files: dict[str | None, Path] = {}
+        steps: dict[int, list[Step]] = defaultdict(list)
+        first_files: dict[int, Path] = {}
         for place in places:
             turn = parse(self._line(*place))
             if isinstance(turn, TurnEntry):  # unless it was purged a moment ago
-                steps[_name_key(turn)].append(order.add(turn))
-                first_files.setdefault(_name_key(turn), self._paths[place[0]])
+                steps[_key(turn)].append(order.add(turn))
+                first_files.setdefault(_key(turn), self._paths[place[0]])
         for key, own in steps.items():
-            if self._name is None or aliases.same(own[0].turn.conversation or "", self._name):
-                yield Logged(own, self._outcome([step.turn for step in own]), first_files[key])
-
-    def _outcome(self, turns: list[TurnEntry]) -> OutcomeEntry | None:
-        """The latest that is about this conversation, on a route that it used."""
-        subjects = {(_name_key(turn), turn.route) for turn in turns}
-        for turn in turns:
-            if turn.arm and not turn.named:  # a split assigns these by their user
-                subjects.add((_user_key(turn, turn.user), turn.route))
-        sql = """SELECT at, rowid, file, offset, size FROM outcomes
-            WHERE about = ? AND (route IS NULL OR route = ?)"""
-        found = [row for subject in subjects for row in self._db.execute(sql, subject)]
-        return parse_outcome(self._line(*max(found)[2:])) if found else None
+            latest = holding(self._given[key])
+            yield Logged(own, self._outcomes[latest] if latest else None, first_files[key])
 
     def _line(self, file: int, offset: int, size: int) -> bytes:
         return os.pread(self._files[file].fileno(), size, offset)
@@ -152,13 +150,8 @@ def _root(name: str) -> str:
     return made_up["root"] if made_up else name
 
 
-def _name_key(entry: TurnEntry | OutcomeEntry) -> str | None:
-    """The same for a real name and for its aliases."""
-    return entry.conversation and f"{entry.owner} {aliases.suffix(entry.conversation)}"
-
-
-def _user_key(entry: TurnEntry | OutcomeEntry, user: str | None) -> str | None:
-    return user and f"{entry.owner} {user}"
+def _key(turn: TurnEntry) -> int:
+    return conversation_key(turn.conversation, turn.owner)
 
 
 class _Order:

@@ -136,7 +136,7 @@ class NewRows:
             if entry := parse(line):
                 self._add_entry(line_id, size, crc32(line), entry)
             elif outcome := parse_outcome(line):
-                row = line_id, microseconds(outcome.ts), size, *_outcome_columns(outcome)
+                row = line_id, microseconds(outcome.ts), size, *outcome_columns(outcome)
                 self._rows["outcomes"].append(row)
             line_id += size
 
@@ -199,8 +199,11 @@ def _arm_columns(turn: TurnEntry) -> tuple[Any, ...]:
     return turn.arm, unit, weights, any(check.outcome != "held" for check in turn.guards)
 
 
-def _outcome_columns(outcome: OutcomeEntry) -> tuple[Any, ...]:
-    """Beside a name, `user` says only whose words the reason is. A posted name may be a user's."""
+def outcome_columns(outcome: OutcomeEntry) -> tuple[Any, ...]:
+    """Beside a name, `user` says only whose words the reason is.
+
+    In version 0.1, a posted name could be a user's id.
+    """
     conversation, user = None, outcome.user
     if outcome.conversation:
         conversation = conversation_key(outcome.conversation, outcome.owner)

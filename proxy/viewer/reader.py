@@ -10,7 +10,7 @@ import msgspec
 from proxy.core.turn.entry import Entry, TurnEntry
 from proxy.engine import aliases
 from proxy.errors import UserError
-from proxy.log.case import case_text
+from proxy.log.case import indexed_case
 from proxy.log.cost import cost_of, judge_cost
 from proxy.log.figures import GUARD_NAMES, NAMES, figures_of
 from proxy.log.index import Index, OwnPrices
@@ -56,9 +56,6 @@ class Reader:
             self._index.close()
             self._own_prices, self._index = own_prices, Index(self._state_dir, own_prices)
         try:
-            if question == "case":  # It reads the log's files, and needs no index.
-                name, owner = aliases.split(params.get("conversation", ""))
-                return 200, case_text(self._state_dir, name, owner or None).encode()
             answer = self._index.ask(lambda indexed: _QUESTIONS[question](indexed, params))
         except UserError as error:
             return 400, str(error).encode(errors="replace")
@@ -93,9 +90,18 @@ def _log(indexed: IndexedLog, params: Params) -> dict[str, Any]:
 
 def _subject(indexed: IndexedLog, params: Params) -> object:
     """What a button on this timeline gives its outcome to."""
+    return rollout.subject_of(indexed, _whole_conversation(indexed, params))
+
+
+def _case(indexed: IndexedLog, params: Params) -> msgspec.Raw:
+    named = _whole_conversation(indexed, params)
+    return msgspec.Raw(indexed_case(indexed, named.conversation or "", named.owner))
+
+
+def _whole_conversation(indexed: IndexedLog, params: Params) -> Query:
     if not indexed.is_complete:
         raise UserError("The log is still being read. Try again in a moment.")
-    return rollout.subject_of(indexed, _with_owner(indexed, _query(params)))
+    return _with_owner(indexed, _query(params))
 
 
 def _lines(indexed: IndexedLog, query: Query, params: Params) -> dict[str, Any]:
@@ -193,14 +199,14 @@ def _having(params: Params) -> str | None:
 
 
 def _menus(indexed: IndexedLog, _params: Params) -> dict[str, Any]:
-    """The page asks again at once until the whole log is `located`."""
+    """The page asks again at once until all of the log is indexed."""
     names = {field: indexed.names(field, MAX_NAMES) for field in ("route", "policy", "model")}
     for field, table in (("arm", "arms"), ("guard", "checks")):
         sql = f"SELECT DISTINCT {field} FROM {table} WHERE {field} != '' ORDER BY 1 LIMIT :most"
         names[field] = [name for (name,) in indexed.select(sql, most=MAX_NAMES)]
     return {
         "names": {**names, "versions": indexed.versions(MAX_NAMES)},
-        "located": indexed.is_complete,
+        "progress": indexed.progress,
         "by_user": rollout.has_split_by_user(indexed),
     }
 
@@ -232,6 +238,7 @@ def _query(params: Params) -> Query:
 _QUESTIONS: dict[str, Callable[[IndexedLog, Params], object]] = {
     "log": _log,
     "subject": _subject,
+    "case": _case,
     "report": lambda indexed, params: rollout.report_page(indexed, _query(params)),
     "count": lambda indexed, params: {"count": _search(indexed, params).count()},
     "conversations": _conversations,

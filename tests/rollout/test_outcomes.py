@@ -1,4 +1,4 @@
-"""Whom an outcome counts for, in the report and on the viewer's page alike."""
+"""Whom an outcome counts for, in the report, the viewer and `backtest` alike."""
 
 import asyncio
 import json
@@ -13,14 +13,16 @@ from proxy.cli import main
 from proxy.config import Config
 from proxy.engine import aliases
 from proxy.engine.outcomes import new_outcome
+from proxy.log.files import log_files
 from proxy.log.index import Index
+from proxy.log.replay import Replay
 from proxy.log.rollout.outcomes import record, standing, successes
 from proxy.log.tables import conversation_key, microseconds
 from tests.log.sample import append, turn
-from tests.rollout.test_report import outcome
 from tests.support.chat import Chat, post
 from tests.support.proxies import embedded, served
-from tests.support.replies import reply
+from tests.support.replies import new_id, reply
+from tests.viewer.lines import outcome
 
 SPLIT = {"arm": "off", "weights": {"off": 1, "tool": 1}}
 
@@ -31,11 +33,12 @@ class Log:
         self.command = command
 
     def ticket(self, name, **fields):
-        append(self.config.state_dir, turn(conversation=name, named=True, **fields))
+        append(self.config.state_dir, turn(new_id("turn"), conversation=name, named=True, **fields))
 
     def chat(self, name, user, **fields):
         """An unnamed one, which the split assigns by its user."""
-        said = turn(conversation=name, named=False, user=aliases.of_user(user), **SPLIT | fields)
+        fields = SPLIT | {"user": aliases.of_user(user)} | fields
+        said = turn(new_id("turn"), conversation=name, named=False, **fields)
         append(self.config.state_dir, said)
 
     def give(self, name, success, reason=None, source="api", **fields):
@@ -52,11 +55,14 @@ class Log:
             return index.ask_when_complete(lambda indexed: question(indexed, *arguments))
 
     def shown(self, *names):
-        """How each went, by the list and by its own page, which must agree."""
+        """How each went, by the list, by its own page and by `backtest`, which must agree."""
         keys = [conversation_key(name) for name in names]
         listed = [self.ask(successes).get(key) for key in keys]
         opened = [self.ask(standing, key).outcome for key in keys]
         assert listed == [outcome and outcome.success for outcome in opened]
+        replayed = Replay(log_files(self.config.state_dir)).conversations()
+        by_name = {each.steps[0].turn.conversation: each.outcome for each in replayed}
+        assert [by_name[name] for name in names] == opened
         return listed
 
     def counted(self, route="default"):

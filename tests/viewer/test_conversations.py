@@ -4,9 +4,10 @@ import pytest
 
 from proxy.engine.aliases import alias
 from proxy.log import index
+from proxy.log.read import Log
 from proxy.viewer import conversations
 from tests.log.sample import ago, append, failure, rotate, thought, turn
-from tests.viewer.lines import LOST, agent, call, filler, held, result, said, user
+from tests.viewer.lines import LOST, agent, call, filler, held, linked, result, said, user
 
 
 async def ask(client, path="conversations", **params):
@@ -90,7 +91,7 @@ async def test_a_row_says_when_it_is_not_whole(client, tmp_path, monkeypatch):
     append(tmp_path, failure("a", "Busy"), *filler(300), turn("b"))
     page = await ask(client)
     assert (page["rough"], page["rows"][0]["whole"]) == (True, False)
-    assert (await ask(client, "menus"))["located"]
+    assert (await ask(client, "menus"))["progress"] == 1
     page = await ask(client)
     assert (page["rough"], page["rows"][0]["whole"]) == (False, True)
 
@@ -121,7 +122,7 @@ async def test_a_cursor_keeps_its_place_when_retention_deletes_a_file(client, tm
 
 async def test_a_redacted_conversation_opens_by_its_real_name(client, tmp_path):
     append(tmp_path, turn("a", conversation=alias("ann@example.com", "[redacted]")), *filler(100))
-    assert (await ask(client, "menus"))["located"]
+    assert (await ask(client, "menus"))["progress"] == 1
     page = await ask(client, "log", conversation="ann@example.com")
     assert [record["id"] for record in page["records"]] == ["a"]
 
@@ -138,3 +139,16 @@ async def test_a_redacted_conversation_opens_by_its_real_name(client, tmp_path):
 async def test_a_bad_question_is_told_its_cause(client, path, cause):
     reply = await client.get(f"/api/{path}")
     assert (reply.status, cause in await reply.text()) == (400, True)
+
+
+async def test_a_case_has_the_turns_from_before_an_older_logs_fork_and_reads_no_others(
+    client, tmp_path, monkeypatch
+):
+    root, fork = "a" * 12, "a" * 12 + "-2-bbbbbb"
+    append(tmp_path, said("1", user("Hi"), agent("Hello"), **linked("1", conversation=root)))
+    append(tmp_path, *filler(50), said("2", user("Bye"), **linked("2", "1", conversation=fork)))
+    await ask(client, "menus")
+    monkeypatch.setattr(Log, "forwards", None)
+    case = await ask(client, "case", conversation=fork)
+    said_in_order = [each["content"] for each in case["messages"] if each["content"]]
+    assert (case["id"], said_in_order) == (fork, ["Hi", "Hello", "Bye"])

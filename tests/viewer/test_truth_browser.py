@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from proxy.log import index
 from proxy.log.files import LIVE
 from proxy.log.stats import as_text
 from proxy.prices import Dollars, show
@@ -192,3 +193,15 @@ async def test_every_failed_turn_is_a_click_or_a_key_away(page, tmp_path):
     for key, n in [("f", 2), ("f", 0), ("F", 2)]:
         await page.keyboard.press(key)
         await expect(page.locator(".chosen")).to_contain_text(f"Outage {n}")
+
+
+async def test_a_search_of_a_long_log_says_how_much_is_read_and_then_loads(
+    page, tmp_path, monkeypatch
+):
+    append(tmp_path, *filler(100), said("a", user("needle")), said("b", user("thread")))
+    monkeypatch.setattr(index, "SLICE_BYTES", 0)
+    await page.goto("#q=needle+thread")
+    await expect(page.locator("#reading")).to_contain_text("0% of the log is read")
+    monkeypatch.setattr(index, "SLICE_BYTES", 100_000)
+    await expect(page.locator(NAMES)).to_have_text(["trip"])
+    await expect(page.locator("#reading")).to_be_hidden()

@@ -2,7 +2,7 @@
 
     record(config, [new_outcome("ticket-1", False, "wrong refund", source="viewer")])
 
-The report and the viewer both go by `Chats.meant_by` and `holding`, so they can't disagree.
+The report, the viewer and `backtest` all go by `Chats` and `holding`, so they can't disagree.
 Conversations and users are the index's keys here: see `tables.py`.
 """
 
@@ -101,12 +101,16 @@ class Chats:
         is_shared = len({chat.unit for chat in chats} - {outcome.conversation}) > 1
         return {(chat.route, chat.conversation if is_shared else chat.unit) for chat in chats}
 
-    def of(self, subject: Subject) -> set[int]:
-        """The conversations that share this subject's outcome."""
-        route, unit = subject
-        if unit in self._by_user:
-            return {chat.conversation for chat in self._by_user[unit] if chat.route == route}
-        return {unit}
+    def given(self, outcomes: Iterable[Outcome]) -> dict[int, set[Outcome]]:
+        """The outcomes of each conversation. Chats that a split took for one user share theirs."""
+        found = defaultdict(set)
+        for outcome in outcomes:
+            for route, unit in self.meant_by(outcome):
+                chats = self._by_user.get(unit) or self._by_name[unit]
+                for chat in chats:
+                    if chat.route == route:
+                        found[chat.conversation].add(outcome)
+        return found
 
 
 def _on_its_route(outcome: Outcome, chats: Iterable[Chat]) -> list[Chat]:
@@ -177,13 +181,7 @@ def _by_conversation(indexed: IndexedLog, outcomes: Sequence[Outcome]) -> dict[i
     named = _chats(indexed, _CHATS, "conversation", names)
     of_users = _chats(indexed, _USERS_CHATS, "conversation", names)
     users = [outcome.user for outcome in outcomes] + [chat.unit for chat in of_users]
-    chats = Chats([*named, *_chats(indexed, _USERS_CHATS, "unit", users)])
-    found = defaultdict(set)
-    for outcome in outcomes:
-        for subject in chats.meant_by(outcome):
-            for conversation in chats.of(subject):
-                found[conversation].add(outcome)
-    return found
+    return Chats([*named, *_chats(indexed, _USERS_CHATS, "unit", users)]).given(outcomes)
 
 
 def _chats(indexed: IndexedLog, sql: str, column: str, keys: Sequence[int | None]) -> list[Chat]:

@@ -21,8 +21,6 @@ export class Feed {
   standing = null;
   /** When the question was sent that `standing` answers. */
   askedAt = 0;
-  /** How much of the log is indexed. No turn comes until all of it is. */
-  progress = 1;
   #stopped = new AbortController();
   #place;
   #cursor;
@@ -79,18 +77,17 @@ export class Feed {
     this.view.add(page, true);
   }
 
+  /** No turn comes until all of the log is indexed. Each question takes that further. */
   async #get(cursor) {
     for (;;) {
       const params = { ...this.#place, branch: this.branch ?? this.asked ?? "", figures: 1, ...cursor };
       const askedAt = performance.now();
       const page = await get("log", params, { signal: this.#stopped.signal });
-      this.progress = page.progress;
       if (page.progress === 1) {
         Object.assign(this, { standing: page.standing, askedAt });
         if (page.others) ({ others: this.others, other_count: this.otherCount, successor: this.successor } = page);
         return page;
       }
-      this.view.add({ records: [] }, true); // Each question takes the index further.
     }
   }
 }

@@ -56,8 +56,6 @@ export function drawHeading(name, turns, feed, words, toKind) {
     ? `These totals cover the latest ${count(turns.length, "turn")}. Looking for earlier ones…`
     : `These totals cover only the latest ${count(turns.length, "turn")}.`;
   $("wordless").hidden = !ended.length || ended.some(({ end }) => end.content);
-  $("indexing").hidden = feed.progress === 1;
-  $("indexing").textContent = `Working out which turns follow one another: ${Math.floor(100 * feed.progress)}% of the log is read.`;
   drawOutcome(name, feed);
   drawOthers(name, feed);
   drawBranch(turns.length > 0 && BRANCH.exec(name));

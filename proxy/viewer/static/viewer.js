@@ -131,11 +131,16 @@ const baseUrl = (url) => url?.replace(/\/\/(0\.0\.0\.0|\[::\])/, `//${location.h
 async function watchMenus() {
   await sleep(400); // The first conversation comes first.
   for (;;) {
-    const { names, located, by_user: isByUser } = await get("menus");
+    const { names, progress, by_user: isByUser } = await get("menus");
+    const isRead = progress === 1;
+    for (const node of [$("reading"), $("indexing")]) {
+      node.hidden = isRead;
+      node.textContent = `${Math.floor(100 * progress)}% of the log is read. Timelines and filters wait for the rest.`;
+    }
     showMenus(names);
     document.body.classList.toggle("by-user", isByUser);
-    if (located && list.isRough && !list.busy) list.refresh();
-    await pause(located ? 1500 : 0);
+    if (isRead && list.isRough && !list.busy) list.refresh();
+    if (isRead) await pause(1500); // Until then it goes on in a hidden tab too.
   }
 }
 
