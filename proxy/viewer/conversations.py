@@ -197,7 +197,10 @@ class ConversationSearch:
         if match is None or latest is None:
             return None
         figures, outcome = for_page(sums), outcomes.standing(self._indexed, key).outcome
+        # A side task may have come last, on a route and a model of its own.
+        own = next(self._indexed.entries(replace(in_scope, branch=branch), newest_first=True), None)
         return _bare_row(latest, match) | {
+            **_about(own or latest),
             "turns": sums["turns"],
             "thoughts": sums["thought_lines"],
             "whole": True,
@@ -243,15 +246,18 @@ def _key(entry: Entry) -> int:
     return conversation_key(entry.conversation, entry.owner)
 
 
+def _about(entry: Entry) -> dict[str, Any]:
+    group = Group(*names_of(entry))
+    return {"about": [group.route, group.policy, group.model], "is_off": group.mode == "off"}
+
+
 def _bare_row(latest: Entry, match: _Match) -> dict[str, Any]:
     """`turn` is where the conversation should open."""
-    group = Group(*names_of(latest))
     return {
         "name": aliases.full_name(latest.conversation, latest.owner),
         "ts": latest.ts,
         "order": latest.ts.timestamp(),
-        "about": [latest.route, group.policy, latest.model],
-        "is_off": group.mode == "off",
+        **_about(latest),
         "last": "",
         "turns": 0,
         "thoughts": 0,

@@ -175,3 +175,15 @@ async def test_a_thread_is_linked_without_its_history(proxy, upstream):
     await post(proxy.url, request("Bye", thread=thread))
     first, second = [turn["link"] for turn in proxy.log("turn")]
     assert first["reply"] and second["follows"] == first["reply"]
+
+
+async def test_a_one_turn_chat_stays_in_front_of_its_title_call(start, upstream):
+    proxy = await start(CONTENT + '[routes.titles]\nthink = "off"\n')
+    upstream.will(reply("On Monday."), reply("Delivery date"))
+    await Chat(proxy.url, NAMED).say("When?")
+    await Chat(f"{proxy.url}/r/titles", NAMED).say("Write a title.")
+    await until(lambda: len(proxy.log("turn")) == 2)
+    viewer = Viewer(proxy.state_dir)
+    assert viewer.timelines() == ["When? On Monday."]
+    [row] = viewer.ask("conversations")["rows"]
+    assert (row["about"][0], row["is_off"], row["last"]) == ("default", False, "On Monday.")

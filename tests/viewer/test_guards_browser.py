@@ -62,3 +62,4 @@ async def test_a_stubborn_turn_reads_in_order_and_ends_in_the_proxys_call(
     await expect(page.locator("#conversations .badges")).to_contain_text("1 hand-over")
     if log_content:
         await expect(hooked).to_contain_text("Over $500 today.")
+        await expect(page.locator("#turns")).not_to_contain_text("draft_hidden")

@@ -206,7 +206,9 @@ function ending({ end, state }, words) {
     const [kind, label, why] = OPEN[state];
     return step(kind, label, el("em", "", why));
   }
-  return [outcome(end, words), end.notes.map((note) => step("warn wide", "Note", words.highlight(note)))];
+  // A text that was held back has a step of its own, which says more than its note.
+  const isDrawn = (note) => note.startsWith("draft_hidden:") && end.withheld.some(({ type, text }) => type === "text" && text);
+  return [outcome(end, words), end.notes.filter((note) => !isDrawn(note)).map((note) => step("warn wide", "Note", words.highlight(note)))];
 }
 
 /** How the turn ended, unless its content has already said so. */
