@@ -19,9 +19,8 @@ Keys are a stored format: a change here must keep finding what earlier releases 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from hashlib import sha256
-from itertools import groupby
 from typing import NamedTuple
 
 from proxy.core.history import digests
@@ -44,8 +43,9 @@ class Scope(NamedTuple):
     owner: bytes
     #: The caller's name for the conversation, if it gave one.
     label: str | None
-    #: That and the user's id.
+    #: That and the user's id, as JSON and as a digest.
     who: bytes
+    who_digest: bytes
     #: Empty unless there are both. These two are easy to guess, so it covers the very credential.
     pair: bytes
 
@@ -53,7 +53,8 @@ class Scope(NamedTuple):
     def of(cls, owner: bytes, credential: bytes, user: object, label: str | None) -> "Scope":
         who = dumps([user, label])
         has_both = label and user not in (None, "")
-        return cls(owner, label, who, digest(credential, b"pair", who) if has_both else b"")
+        pair = digest(credential, b"pair", who) if has_both else b""
+        return cls(owner, label, who, digest(who), pair)
 
 
 class Keys(NamedTuple):
@@ -94,14 +95,14 @@ class Chain(NamedTuple):
         since_call = start.call and _then(start.since_call, said.words)
         return Chain(self.root, context, undated, start.call, since_call)
 
-    def keys(self, scope: Scope, said: Said) -> Keys:
-        """The keys of the reply that comes next."""
+    def keys(self, said: Said, who: bytes, pair: bytes) -> Keys:
+        """The keys of the reply that comes next. `who` and `pair` are a `Scope`'s digests."""
         start = self._start_of(said)
-        context = digest(start.context, scope.who, said.words)
+        context = digest(start.context, who, said.words)
         if said.call:
             return Keys((said.call,), context, (said.call + CALL_VISIT,))
-        places = [place for place in (start.since_call, start.undated, scope.pair) if place]
-        visits = tuple([digest(place, scope.who, said.words) + PLACE_VISIT for place in places])
+        places = [place for place in (start.since_call, start.undated, pair) if place]
+        visits = tuple([digest(place, who, said.words) + PLACE_VISIT for place in places])
         if not said.unique:
             return Keys((context,), context, visits)
         # A client may drop the blocks that make it unique, so it has its context as well.
@@ -116,7 +117,7 @@ class Chain(NamedTuple):
         return Chain(root, _then(root.exact, said.summary), _then(root.loose, said.summary))
 
 
-@dataclass
+@dataclass(slots=True)
 class Echo:
     """An earlier reply as the caller sent it back: `messages[start:stop]`, all the assistant's."""
 
@@ -125,20 +126,19 @@ class Echo:
     messages: list[Json]
     #: If not, it is a prefill or a paused reply, and the coming reply continues it.
     is_finished: bool
-    scope: Scope
     #: The messages that it answers, and the conversation up to their end.
     given: Given
     before: Chain
     said: Said
+    keys: Keys
+    _blocks: list[Json] | None = None
 
-    @cached_property
+    @property
     def blocks(self) -> list[Json]:
-        """Most echoes have no record, so nobody asks for these."""
-        return digests.blocks_in(self.messages)
-
-    @cached_property
-    def keys(self) -> Keys:
-        return self.before.keys(self.scope, self.said)
+        """Its content, decoded. Most echoes have no record, so nobody asks for it."""
+        if self._blocks is None:
+            self._blocks = digests.blocks_in(self.messages)
+        return self._blocks
 
     @property
     def call_before(self) -> bytes:
@@ -161,10 +161,10 @@ class History:
         for first, stop in _replies(request.roles):
             asked, reply = messages[since:first], messages[first:stop]
             given, said = digests.of_exchange(scope.owner, asked, reply)
-            before = chain.after_given(given)
+            before, keys, chain = _step(chain, given, said, scope.who_digest, scope.pair)
             is_finished = stop < len(messages)
-            self.echoes.append(Echo(first, stop, reply, is_finished, scope, given, before, said))
-            chain, since = before.after_reply(said), stop
+            self.echoes.append(Echo(first, stop, reply, is_finished, given, before, said, keys))
+            since = stop
         #: The messages after the last reply, and what the coming reply's keys rest on.
         self.given = digests.of_messages(messages[since:])
         self.chain = chain.after_given(self.given)
@@ -193,14 +193,22 @@ def policy_keys(name: str, version: str | None) -> tuple[bytes, bytes]:
     return digest(b"unsealed policy", named), digest(b"policy", named)
 
 
+@lru_cache(maxsize=10_000)
+def _step(
+    chain: Chain, given: Given, said: Said, who: bytes, pair: bytes
+) -> tuple[Chain, Keys, Chain]:
+    """The chain before a reply, its keys, and the chain after it. Every later turn asks again."""
+    before = chain.after_given(given)
+    return before, before.keys(said, who, pair), before.after_reply(said)
+
+
 def _replies(roles: list[object]) -> list[tuple[int, int]]:
     """Assistant messages in a row are one reply: a prefill or a paused turn, and its rest."""
-    spans, position = [], 0
-    for speaker, run in groupby(roles):
-        length = len([*run])
+    spans: list[tuple[int, int]] = []
+    for position, speaker in enumerate(roles):
         if speaker == "assistant":
-            spans.append((position, position + length))
-        position += length
+            start = spans.pop()[0] if spans and spans[-1][1] == position else position
+            spans.append((start, position + 1))
     return spans
 
 

@@ -71,7 +71,8 @@ def claim_name(history: History, start: Landmark, arrival: Arrival) -> Asking[st
 
     def claim(key: bytes, visit: Visit) -> Asking[bool]:
         there_first = yield {key + CLAIM: dumps(Claim(visit.made, request, arrival.new_name))}
-        return not there_first
+        holder = records.decode(there_first.get(key + CLAIM), Claim)
+        return holder is None or (start.follows_own_call and holder.way == request)
 
     # Nearly always there is no twin, and the first visit is this chat's own.
     is_fresh = first.context == echo.keys.context and arrival.now - first.at < _A_WHILE

@@ -102,7 +102,7 @@ def _turn_records(plan: Plan, turn: _WholeTurn) -> dict[bytes, bytes]:
     stored = {}
     # The API refuses an empty reply in a history, so no caller will send one back.
     if is_said(shown):
-        keys = start.chain.keys(start.scope, said)
+        keys = start.chain.keys(said, start.scope.who_digest, start.scope.pair)
         name = "" if options.label else plan.conversation
         made, now = records.tag(plan.conversation), options.arrival.now
         stored = dict.fromkeys(

@@ -42,7 +42,7 @@ def history(*messages, scope=b"key"):
 
 def stored(blocks, *before, scope=b"key"):
     so_far = history(*before, scope=scope)
-    return so_far.chain.keys(so_far.scope, of_reply(scope, blocks)).visits[0]
+    return so_far.chain.keys(of_reply(scope, blocks), so_far.scope.who_digest, b"").visits[0]
 
 
 def exchange(*blocks):
