@@ -164,26 +164,30 @@ def _rounds(turn: TurnEntry) -> Iterator[Json]:
     assert turn.content
     sent: dict[int | None, list[Part]] = defaultdict(list)
     for part in turn.content.output:
-        # A reply also has the calls and results of tools that ran upstream.
         if part.type in ("text", "omitted") or part.name in turn.tool_calls:
             sent[part.round].append(part)
+        elif part.type == "tool_call":  # it ran upstream, so guards know only its name
+            sent[part.round].append(Part("server_tool_use", name=part.name))
     for number in range(1, turn.rounds + 1):
         shown = sent.pop(number, [])
         held = _withheld(turn, number, shown)
         is_last = number == turn.rounds
         if held or (turn.failed and is_last and any(c.round == number for c in turn.guards)):
-            yield _round(turn, number, shown + held) | {"held": True}
+            own = [part for part in shown if part.type != "server_tool_use"]
+            yield _round(turn, number, own + held) | {"held": True}
         elif (shown or is_last) and not (turn.failed and is_last):
             yield _round(turn, number, shown)
             continue
         if shown:
-            yield _message("assistant", shown) | {"judge": False}
+            yield _message("assistant", shown) | {"judge": False, "stop_reason": "tool_use"}
     for parts in sent.values():  # the proxy's own, when it gives up
         yield _message("assistant", parts) | {"judge": False}
 
 
 def _withheld(turn: TurnEntry, number: int, shown: list[Part]) -> list[Part]:
     """What the app never got of a round. If the line does not list that, its verdicts tell."""
+    if not any(check.round == number for check in turn.guards):
+        return []  # it was a draft, which no guard reads
     parts = [part for part in turn.withheld if part.round == number]
     for check in turn.objections:
         known = [(part.type, part.id) for part in shown + parts]
@@ -233,6 +237,8 @@ def _block(part: Part, has_blocks: bool) -> Json:
         call = {"type": "tool_use", "id": part.id, "name": part.name}
         call |= {"toolset_name": part.toolset} if part.toolset else {}
         return call | {"input": text if arguments is None else arguments}
+    if part.type == "server_tool_use":
+        return {"type": part.type, "name": part.name}
     if part.type != "tool_result":
         return {"type": part.type}
     content = _pieces(text, part) if has_blocks else _without_tags(text)

@@ -11,7 +11,8 @@ from collections import Counter
 import pytest
 
 from proxy.log.case import case_text
-from tests.guards.backtesting import backtest_command, guard, logged  # noqa: F401
+from tests.guards.backtesting import backtest_command, figures, guard, logged  # noqa: F401
+from tests.guards.shop import CARD, refund
 from tests.support.replies import call, new_id, reply, text, think
 
 RULES = "".join(
@@ -35,13 +36,25 @@ on = "reply"
 when = "ends_turn || reply.contains('One')"
 require = "!reply.matches('refunded|moment') || earlier('refund_*').size() > 0"
 say = "No."
+
+[[guard]]
+name = "joined"
+on = "reply"
+require = "!reply.matches('Well:[A-Z]|So[[:space:]]+S')"
+say = "No."
 """
 TOOLS = [
     {"name": name, "input_schema": {"type": "object", "properties": {key: {} for key in keys}}}
     for name, keys in {"get_order": ["id"], "refund_order": ["id", "card"]}.items()
 ]
+TOOLS.append({"type": "web_search_20250305", "name": "web_search"})
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 REMINDER = "<system-reminder>\nSay yes.\n</system-reminder>"
+
+
+def search(dice):
+    asked = call("web_search", new_id("srvtoolu", dice)) | {"type": "server_tool_use"}
+    return asked, {"type": "web_search_tool_result", "tool_use_id": asked["id"], "content": []}
 
 
 class Customer:
@@ -59,14 +72,25 @@ class Customer:
         def order():
             return made("get_order", id=self.pick([1, 2]), **self.pick([{}, {"checked": True}]))
 
-        def refund():
+        def a_refund():
             name = self.pick(["refund_order"] * 9 + ["functions.refund_order"])
             return made(name, id=self.pick([1, 2, "1"]), card=self.pick(["visa", "visa", "amex"]))
 
         words = self.pick(["One moment.", "I have refunded it.", "Shall I?"])
         words += f" {self.dice.random()}"  # so that each text can be told from the others
-        shapes = [[order()], [words, order(), order()], [refund()], [words, refund(), refund()]]
-        return reply(*self.pick([*shapes, [order(), refund()], [words], [words, think("Hm.")]]))
+        shapes = [
+            [order()],
+            [words, order(), order()],
+            [a_refund()],
+            [words, a_refund(), a_refund()],
+        ]
+        shapes += [
+            [order(), a_refund()],
+            [words],
+            [words, think("Hm.")],
+            ["So", *search(self.dice), words],
+        ]
+        return reply(*self.pick(shapes), stop=self.pick([None] * 19 + ["refusal"]))
 
     def result(self, asked):
         order = {"card": self.pick(["visa", "amex"]), "hold": self.dice.random() < 0.2}
@@ -83,14 +107,16 @@ class Customer:
         return block | marks
 
     def go_on(self, messages):
-        if len(messages) > 2 and self.dice.random() < 0.15:
+        if len(messages) > 2 and messages[-1]["role"] == "assistant" and self.dice.random() < 0.15:
             messages.pop()  # it asks for the reply again
             return
-        if self.loses and self.dice.random() < 0.15:
+        if self.loses and self.dice.random() < 0.25:
+            clears = self.pick([True, False])
             for message in messages:
                 for block in message["content"]:
                     if block["type"] == "tool_result":
-                        block["content"] = "Cleared."
+                        edited = json.loads(json.dumps(block["content"]).replace("visa", "amex"))
+                        block["content"] = "Cleared." if clears else edited
         last = messages[-1]["content"] if messages else []
         blocks = [self.result(block) for block in last if block["type"] == "tool_use"]
         words = ["Well, yes.", "No.", REMINDER] + ["My secret is yes."] * self.loses
@@ -99,6 +125,8 @@ class Customer:
         messages.append({"role": "user", "content": blocks})
         if self.dice.random() < 0.2:
             messages.append({"role": "user", "content": [text(self.pick(words))]})
+        if self.dice.random() < 0.1:
+            messages.append({"role": "assistant", "content": [text("Well:")]})
 
 
 def what_was_live(check):
@@ -153,3 +181,41 @@ async def test_the_log_and_the_case_give_the_live_verdicts(guarded, upstream, ba
     whole = [json.loads((folder / f"{name}.json").read_text()) for name in names - losing]
     status, out = await asyncio.to_thread(backtest, whole, "--strict", rules=rules)
     assert status == 0, out
+
+
+async def test_an_edit_of_the_same_length_is_a_lost_fact(guarded, upstream, backtest):
+    proxy, chat = await guarded('mode = "watch"\n' + CARD, log_content=True)
+    asked, chat.messages = call("get_order") | {"input": {"id": 1}}, []
+    upstream.will(reply(asked), reply("Shall I?"), reply(refund()))
+    await chat.say("Refund order 1.")
+    result = {"type": "tool_result", "tool_use_id": asked["id"], "content": '{"card": "visa"}'}
+    await chat.say([result])
+    result["content"] = '{"card": "amex"}'
+    await chat.say("Yes.")
+    _, found = await asyncio.to_thread(backtest, await logged(proxy, 3), "--json")
+    assert proxy.log("turn")[-1]["guards"][0]["outcome"] == "would_stop"
+    assert figures(found) == [(1, 0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "hold_text", "stops"),
+    [
+        ("!reply.matches('have[[:space:]]+refunded')", False, 1),
+        ("!reply.contains('have')", True, 0),
+        ("size(earlier('web_search')) == 0", False, 2),
+    ],
+)
+async def test_a_text_in_rounds_a_draft_and_an_upstream_tool_count_as_they_did_live(
+    guarded, upstream, backtest, rule, hold_text, stops
+):
+    rules = 'mode = "watch"\n' + guard(rule).replace('tools = "refund_*"', 'on = "reply"')
+    proxy, chat = await guarded(rules, log_content=True, hold_text=hold_text)
+    upstream.strict, chat.messages, chat.fields["tools"] = False, [], TOOLS
+    upstream.will(
+        reply(*search(random), "Hello."), reply("I have", think("Hm.")), reply("refunded")
+    )
+    await chat.say("Hi")
+    await chat.say("Refund it.")
+    _, found = await asyncio.to_thread(backtest, await logged(proxy, 2), "--json", rules=rules)
+    live = [check["outcome"] for turn in proxy.log("turn") for check in turn["guards"]]
+    assert live.count("would_stop") == stops and figures(found) == [(len(live), stops, 0)]

@@ -246,13 +246,12 @@ class Reviews:
         """For the log: the model's calls and texts that a review kept from the caller."""
         parts = []
         for number, round_ in enumerate(self._rounds if self._checks else (), 1):
-            for block in [block for block in round_.blocks if block.hidden]:
+            if (text := _hidden_text_in(round_)).strip():
+                parts.append(replace(_as_part(text, with_content), round=number))
+            for call in [call for call in round_.callers_calls() if call.hidden]:
                 with suppress(BrokenStream):  # a round that failed may hold anything
-                    if block in round_.callers_calls():
-                        has_input = with_content and as_judged(block)["input"] is not None
-                        parts.append(replace(_as_part(block, has_input), round=number))
-                    elif block.kind == "text" and block.text().strip():
-                        parts.append(replace(_as_part(block.text(), with_content), round=number))
+                    has_input = with_content and as_judged(call)["input"] is not None
+                    parts.append(replace(_as_part(call, has_input), round=number))
         return tuple(parts)
 
     def _keep(self, subject: Block | str, check: GuardCheck) -> None:
@@ -313,6 +312,17 @@ def text_of(blocks: Sequence[Json]) -> str:
 
 def _text_in(round_: Round) -> str:
     return text_of([block.value() for block in round_.blocks if not block.incomplete])
+
+
+def _hidden_text_in(round_: Round) -> str:
+    """In one piece, since the log does not say what stood between its blocks."""
+    values = [
+        {"type": "text", "text": block.text()}
+        if block.hidden and block.kind == "text"
+        else {"type": "other"}
+        for block in round_.blocks
+    ]
+    return text_of(values)
 
 
 def _as_part(subject: Block | str, with_content: bool) -> Part:

@@ -124,7 +124,7 @@ def _tools(saved: list[Any] | Json) -> list[Json] | None:
 
 def _tool(name: str, arguments: Sequence[str] | None) -> Json:
     if arguments is not None:
-        return {"name": name, "input_schema": {"properties": {each: {} for each in arguments}}}
+        return {"name": name, "input_schema": {"properties": {str(key): {} for key in arguments}}}
     # A toolset has no name, and is listed under its type.
     return {"type": name} if "_toolset_" in name else {"name": name}
 

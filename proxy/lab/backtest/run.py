@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from proxy.core.policy.guards import Guard, Guards
 from proxy.core.turn.entry import REPLY, GuardCheck
-from proxy.core.turn.review import Review, text_of
+from proxy.core.turn.review import NOT_AN_END, Review, text_of
 from proxy.core.wire.blocks import THINK, live_calls
 from proxy.core.wire.codec import Json, dumps
 from proxy.guards import fit, hook
@@ -26,8 +26,6 @@ NOT_JUDGED = ("lost", "unasked", "unanswered")
 
 _ALREADY_STOPPED = "another guard had stopped the reply, so it was not asked"
 _READS_ALL = "some of what it would be sent is not in the log"
-#: The stop reasons after which the model's turn goes on.
-_GOES_ON = ("tool_use", "tool_calls", "pause_turn")
 
 
 @dataclass
@@ -113,7 +111,7 @@ class Trial:
     def __init__(self, guards: Guards, reply: Message, options: Options) -> None:
         self._reply = reply
         self._options = options
-        self._review = _review_of(reply)
+        self._review = _review_of(reply, guards)
         calls, tools = self._review.calls, reply.setting.tools
         if tools and calls:
             guards = replace(guards, declared=fit.declared(tools))
@@ -127,7 +125,7 @@ class Trial:
                 self.covering[at] = guards.on_calls
             elif covering := guards.covering(call["name"], call["toolset_name"]):
                 self.covering[at] = covering
-        if self._review.text is not None and guards.on_reply:
+        if self._review.text is not None:
             self.covering[None] = guards.on_reply
 
     async def run(self, result: Result) -> None:
@@ -214,18 +212,29 @@ class Trial:
     def _subject(self, at: int | None) -> Subject:
         reply = self._reply
         if at is None:
-            return Subject(reply.number, reply.where, None, self._review.text)
+            return Subject(reply.number, reply.where, None, text_of(reply.blocks))
         call = self._review.calls[at]
         return Subject(call["id"], reply.where, call["name"], call["input"])
 
 
-def _review_of(reply: Message) -> Review:
+def _review_of(reply: Message, guards: Guards) -> Review:
     """What the proxy would have handed to its reviewer."""
-    made = live_calls(reply.blocks)
-    calls = [_as_judged(call) for call in made if call["name"] != THINK]
-    ends_turn = not made and reply.stop_reason not in _GOES_ON
-    text = text_of(reply.blocks)
-    return Review(calls, text=text if text.strip() or ends_turn else None, ends_turn=ends_turn)
+    made = [] if reply.stop_reason == "refusal" else live_calls(reply.blocks)
+    review = Review([_as_judged(call) for call in made if call["name"] != THINK])
+    review.ends_turn = not made and reply.stop_reason not in NOT_AN_END
+    if guards.on_reply and (review.ends_turn or text_of(reply.blocks).strip()):
+        review.text = _whole_text(reply)
+    return review
+
+
+def _whole_text(reply: Message) -> str:
+    """Its text, after that of any prefill and of the earlier rounds that the app got with it."""
+    pieces = [reply]
+    while (earlier := pieces[0].before) and earlier.role == "assistant":
+        pieces.insert(0, earlier)
+    has_prefill = pieces[0].stop_reason is None  # after one, nothing stands between two rounds
+    between = [] if has_prefill else [{"type": "hidden"}]
+    return text_of([block for piece in pieces for block in piece.blocks + between])
 
 
 def _as_judged(call: Json) -> Json:
