@@ -87,7 +87,7 @@ class Plan:
     tools: list[object] = field(default_factory=list)
     #: The results that this request brings, of the last reply's calls.
     tool_results: list[ToolResult] = field(default_factory=list)
-    #: `off`, `unpaid` or `refused` as the `Account` says, or else as `cache.decide` says.
+    #: `off`, `unpaid` or `rejected` as the `Account` says, or else as `cache.decide` says.
     cache: str = "off"
     #: The markers have nothing to read yet. The next turn must have them too, if they are to pay.
     bets_on_cache: bool = False
@@ -138,9 +138,8 @@ class Plan:
         """Leave out the proxy's cache markers from now on. Returns whether there were any."""
         if self.cache != "added":
             return False
-        self.cache, self.bets_on_cache = "refused", False
+        self.cache, self.bets_on_cache = "rejected", False
         self.fields |= self.unmarked
-        self.options.account.is_refused = True
         return True
 
     def _wants_mismatch_error(self) -> bool:
@@ -281,8 +280,8 @@ def _plan_cache(plan: Plan, request: Request, is_cached: bool) -> None:
     plan.cache = cache.decide(request, plan.injection.has_tools or bool(plan.tools))
     if plan.cache != "added":
         return
-    if options.account.is_refused:
-        plan.cache = "refused"
+    if options.account.is_rejected:
+        plan.cache = "rejected"
     elif not is_cached and options.account.credit < 0:
         plan.cache = "unpaid"
     else:

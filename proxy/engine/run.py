@@ -114,6 +114,8 @@ async def run_turn(
         if isinstance(end, Finished):
             await rounds.keep(end.records)
             has_reply = True
+            # An error that only repeats the request names markers too, but then the resend fails.
+            options.account.is_rejected |= plan.cache == "rejected"
     finally:
         # This gives actions only if the turn was cut off.
         for action in machine.abandon(reviewer.so_far if reviewer else ()):

@@ -17,8 +17,8 @@ from tests.support.replies import call, reply
 
 MODE = MODES["tool"]
 APPS = {
-    "langchain": [ROOT / ".venv-clients/langchain/bin/python", HERE / "apps/langchain_saves.py"],
-    "vercel-ai": ["node", HERE / "apps/vercel_saves.js"],
+    "langchain": [ROOT / ".venv-clients/langchain/bin/python", HERE / "saving/langchain_agent.py"],
+    "vercel-ai": ["node", HERE / "saving/vercel_ai.js"],
 }
 
 

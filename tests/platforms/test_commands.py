@@ -123,6 +123,7 @@ async def test_check_says_which_upstreams_answer(upstream, bedrock, tmp_path):
         assert said in done.stdout
 
 
+SIGNING_ROUTE = '[routes.b]\nupstream = "http://b"\nauth = "aws"'
 BEDROCK = 'upstream = "https://bedrock-runtime.us-east-1.amazonaws.com"\n'
 
 
@@ -136,7 +137,7 @@ BEDROCK = 'upstream = "https://bedrock-runtime.us-east-1.amazonaws.com"\n'
         ('auth = "aws"\nupstream = "http://gateway"', "needs aws_region"),
         (BEDROCK + SIGNING, "aws_region is eu-west-1, but the upstream is in us-east-1"),
         (BEDROCK + 'auth = "aws"\napi_key_env = "A"', "Keep one"),
-        (f'{SIGNING}upstream = "http://a"\n[routes.b]\nupstream = "http://b"', "route b: auth"),
+        (f'{SIGNING}upstream = "http://a"\n{SIGNING_ROUTE}', "route b: auth"),
     ],
 )
 def test_settings_that_do_not_go_together(tmp_path, toml, said):

@@ -190,7 +190,7 @@ async def test_a_signing_route_needs_proxy_keys_and_the_extra(start, monkeypatch
     with pytest.raises(UserError, match="Set proxy_key_env"):
         await start(auth="aws", aws_region=REGION)
     monkeypatch.setattr(settings, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"pip install '\.\[aws\]'"):
+    with pytest.raises(UserError, match="pip install 'botocore"):
         await start(SIGNING)
 
 

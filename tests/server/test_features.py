@@ -26,7 +26,8 @@ def search():
         {"novel": {"n": 2**80, "s": "\ud800"}, "tools": None},
     ],
 )
-async def test_the_same_bytes_are_added_last_and_nothing_else_changes(proxy, upstream, fields):
+async def test_the_same_bytes_are_added_last_and_nothing_else_changes(start, upstream, fields):
+    proxy = await start(cache=False)
     upstream.will(reply("Hello."))
     sent = request("Hi", **fields)
     await post(proxy.url, sent)
@@ -44,7 +45,8 @@ async def test_the_policy_none_is_the_bare_tool(proxy, upstream):
 
 
 @pytest.mark.parametrize("declared", ["in tools", "mid-conversation"])
-async def test_a_think_tool_of_the_callers_is_the_callers(proxy, upstream, stream, declared):
+async def test_a_think_tool_of_the_callers_is_the_callers(start, upstream, stream, declared):
+    proxy = await start(cache=False)
     own, tool = think("for the app"), LOOKUP | {"name": "think"}
     chat = Chat(proxy.url, stream=stream, tools=[tool] * (declared == "in tools"))
     if declared != "in tools":

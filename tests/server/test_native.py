@@ -36,7 +36,8 @@ async def test_on_picks_by_model(start, upstream, model, mode):
     assert ("tools" in upstream.seen[0]) == (mode == "tool")
 
 
-async def test_summaries_are_logged_kept_from_the_caller_and_restored(proxy, upstream, stream):
+async def test_summaries_are_logged_kept_from_the_caller_and_restored(start, upstream, stream):
+    proxy = await start(cache=False)
     upstream.will(
         reply(thinking("check the rules"), call()), reply(thinking("fine"), "Done."), reply("Bye.")
     )

@@ -46,7 +46,7 @@ class Account:
 
     credit: float = 0
     #: The upstream does not take them.
-    is_refused: bool = False
+    is_rejected: bool = False
 
     @contextmanager
     def stake(self, size: int) -> Iterator[None]:

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.bill.cache import PromptCache
 from proxy.core.policy.prompt import BARE
-from tests.support.chat import LOOKUP, Chat, results_for
+from tests.support.chat import LOOKUP, Chat, post, request, results_for
 from tests.support.conversations import random_turn
 from tests.support.core import Conversation
 from tests.support.proxies import until
@@ -68,7 +68,16 @@ async def test_an_upstream_that_refuses_markers_gets_none(start, upstream, strea
     for _ in range(2):
         await Chat(proxy.url, system="Be kind.", stream=stream).say("Hi")
     assert [bool(markers(body)) for body in upstream.bodies] == [True, False, False]
-    assert [turn["cache"] for turn in proxy.log("turn")] == ["refused"] * 2
+    assert [turn["cache"] for turn in proxy.log("turn")] == ["rejected"] * 2
+
+
+async def test_an_error_that_repeats_the_request_does_not_end_caching(start, upstream):
+    upstream.model = lambda body: error(400, "invalid_request_error", json.dumps(body))
+    proxy = await start()
+    assert (await post(proxy.url, request("Hi", tools=[LOOKUP]))).status == 400
+    upstream.will(reply("Hello."))
+    await Chat(proxy.url).say("Hi")
+    assert markers(upstream.bodies[-1])
 
 
 async def test_of_a_batch_that_comes_at_once_only_one_bets_on_markers(start, upstream):
