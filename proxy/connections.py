@@ -114,6 +114,20 @@ class Connection(web.RequestHandler):
             self._deadline = None
 
 
+async def read_ready(content: StreamReader) -> bytes:
+    """All of a body that has come, as `readany` gives it.
+
+    aiohttp runs its parser again for each HTTP chunk that it hands over, and a stream has a chunk
+    for each word. So the chunks are joined first.
+    """
+    first = await content.read(1)
+    if len(content._buffer) > 1:
+        joined = b"".join(content._buffer)
+        content._buffer.clear()
+        content._buffer.append(joined)
+    return first + content._read_nowait(-1)
+
+
 class Server(web.Server):
     """`idle_seconds` gives the time after which a connection without a request is closed."""
 

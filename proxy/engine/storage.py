@@ -84,15 +84,17 @@ class Storage:
 
     async def put(self, records: Stored) -> Stored:
         entry = self._journal.entry
-        if self._has_failed and all(map(is_shared, records.values())):
-            return {}  # a turn that hid nothing should not wait for a bad store twice
-        if purges.covers(self._state_dir, entry):
+        # Most turns hide nothing, and leave only digests.
+        has_words = not all(map(is_shared, records.values()))
+        if self._has_failed and not has_words:
+            return {}  # those are not worth waiting for a bad store twice
+        if has_words and purges.covers(self._state_dir, entry):
             return {}
         stamp = Stamp(entry.owner or "", entry.user or "")
         sealed = {key: stamp.put_on(self._seal(value)) for key, value in records.items()}
         try:
             taken = await self._store.put(sealed)
-            if purges.covers(self._state_dir, entry):  # it began during the write
+            if has_words and purges.covers(self._state_dir, entry):  # it began during the write
                 ours = {data for data in sealed.values() if not is_shared(data)}
                 await self._store.backend.purge(lambda record, _: record in ours)
         except StoreError as error:

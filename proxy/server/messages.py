@@ -12,6 +12,7 @@ import aiohttp
 
 from proxy.config.arms import parts_of
 from proxy.config.schema import MB
+from proxy.connections import read_ready
 from proxy.core.history import threads
 from proxy.core.history.visits import Arrival
 from proxy.core.plan import Options
@@ -292,7 +293,7 @@ class HttpResponse:
                 raise ahead
             return ahead
         try:
-            chunk = await self._response.content.readany()
+            chunk = await read_ready(self._response.content)
         except upstream.ERRORS as error:
             raise upstream.to_error(error, self._outgoing.route) from None
         self._exchange.moved = monotonic()

@@ -134,12 +134,14 @@ def of_messages(messages: list[Json]) -> Given:
 
 def of_reply(owner: bytes, blocks: list[Json]) -> Said:
     text, calls = words(blocks), [whole_call(call) for call in live_calls(blocks)]
+    if all(block["type"] == "text" for block in blocks):  # the usual reply, made quick
+        return Said(digest(text), digest(text), b"", b"", False, b"")
     others = [identity(b) for b in blocks if b["type"] not in ("text", "tool_use", *THINKING)]
     unique = unique_ids(blocks)
     summaries = [b["content"] for b in blocks if b["type"] == "compaction" and b.get("content")]
     return Said(
         words=digest(text, *calls[:1]),
-        whole=digest(text, dumps(others), *calls),
+        whole=digest(text, *map(dumps, others), *calls),
         call=call_key(owner, blocks),
         unique=digest(owner, dumps(unique), text) if unique else b"",
         is_signed=any(len(str(block.get("signature"))) >= _SIGNATURE for block in blocks),

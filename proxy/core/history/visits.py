@@ -105,8 +105,12 @@ def give_back(start: Landmark, name: str, now: float) -> Asking[None]:
 
 def _candidates(start: Landmark, now: float) -> Asking[dict[bytes, Visit]]:
     """The visits that may be this chat's, the likeliest first."""
-    lists = [(_DAY, 0), (_DAY, 1), (_A_WHILE, 0), (_A_WHILE, 1), (_A_WHILE, 2)]
-    stored = yield [key for span, age in lists for key in _list(start.key, span, now - age * span)]
+    spans = [(_DAY, 0), (_DAY, 1), (_A_WHILE, 0), (_A_WHILE, 1), (_A_WHILE, 2)]
+    lists = [(start.key, span, now - age * span) for span, age in spans]
+    # Most lists are empty. A purge may have taken a list's first visit, but hardly its first few.
+    stored = yield [key for each in lists for key in _list(*each, length=4)]
+    if stored:
+        stored = yield [key for each in lists for key in _list(*each)]
     decoded = [(key, records.decode(data, Visit)) for key, data in stored.items()]
     visits = [(start.key, start.visit), *[(key, visit) for key, visit in decoded if visit]]
     if start.own_name:
@@ -129,5 +133,5 @@ def _join_list(place: bytes, visit: Visit, now: float) -> Asking[None]:
             return
 
 
-def _list(place: bytes, span: int, now: float) -> list[bytes]:
-    return [b"%b%d.%d.%d" % (place, span, now // span, n) for n in range(_LIST_LENGTH)]
+def _list(place: bytes, span: int, now: float, length: int = _LIST_LENGTH) -> list[bytes]:
+    return [b"%b%d.%d.%d" % (place, span, now // span, n) for n in range(length)]

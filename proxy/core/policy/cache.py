@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from msgspec import Raw
 
@@ -76,7 +77,7 @@ def is_alive(written: float, now: float) -> bool:
 
 def decide(request: Request, has_tools: bool) -> str:
     """`added` if the request is to get markers. Or else why not: `own` or `one_shot`."""
-    parts = [*request.fields.values(), *(message.get("content") for message in request.messages)]
+    parts = chain(request.fields.values(), (each.get("content") for each in request.messages[::-1]))
     if request.get("cache_control") or any(map(_has_marker, parts)):
         return "own"
     # A cache write costs a quarter more, which pays only if the conversation goes on.
