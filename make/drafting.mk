@@ -1,4 +1,4 @@
-# test-llama-policies  `policies draft` and a checkpoint, with SmolLM2-1.7B-Instruct behind llama.cpp.
+# test-llama-policies  `policies draft` and a held call, with SmolLM2-1.7B-Instruct behind llama.cpp.
 #                      Needs what test-llama does, and 9 GB of disk. It prints what the model did.
 
 LARGER_MODEL := $(CLIENTS)/SmolLM2-1.7B-Instruct-Q8_0.gguf

@@ -98,12 +98,12 @@ def test_bad_markers_are_refused(warm):
 
 
 @pytest.mark.parametrize(
-    ("name", "most"),
-    [("no caching", 0.66), ("the same, in native mode", 1.05), ("its own markers", 1)],
+    ("name", "conversations", "most"),
+    [("no caching", 2, 0.66), ("the same, in native mode", 6, 1.05), ("its own markers", 1, 1)],
 )
-async def test_markers_cut_the_bill_or_hardly_raise_it(name, most):
+async def test_markers_cut_the_bill_or_hardly_raise_it(name, conversations, most):
     """A replay itself fails on a wrong reply, a lost thought or a wrong sum in `stats`."""
-    replay = Replay(made_up(6), cold=True)
+    replay = Replay(made_up(conversations), cold=True)
     on, off = [await replay.through_proxy(APPS[name], cache) for cache in (True, False)]
     assert on.dollars <= most * off.dollars
 

@@ -5,16 +5,27 @@ two customers may lead to one record. The first to find it moves it under its ow
 """
 
 from proxy.core.history import digests, records, visits
-from proxy.core.history.digests import digest, substance
+from proxy.core.history.digests import Memo, digest, substance
 from proxy.core.history.keys import CALL_VISIT, CLAIM, Echo, History
-from proxy.core.history.records import Asking, Claim, ReplyRecord, Visit
+from proxy.core.history.records import Asking, Claim, ReplyRecord, Stored, Visit
 from proxy.core.wire.blocks import as_blocks, live_calls, role
 from proxy.core.wire.codec import dumps, skim
+
+#: A history that began elsewhere has unknown replies on every turn.
+_OLD_KEYS: Memo[list[list[bytes]]] = Memo(200)
 
 
 def find(history: History, unknown: list[Echo], owner: bytes) -> Asking[dict[int, ReplyRecord]]:
     """The records of these echoes, by where each starts. `owner` is the caller's, as it was."""
-    old_keys = yield from _keys(history, unknown[-1].start, owner)
+    echoes = [echo for echo in history.echoes if echo.start <= unknown[-1].start]
+    calls = [echo.said.call for echo in echoes]
+    if owner != history.scope.owner:
+        calls = [digests.call_key(owner, echo.blocks) for echo in echoes]
+    seen = yield [call + CALL_VISIT for call in calls if call]
+    source = b"".join([owner, *[echo.keys.exact[0] + echo.keys.context for echo in echoes], *seen])
+    each = _OLD_KEYS.get(source, lambda: _keys(history, echoes, owner, seen))
+    old_keys = {echo.start: keys for echo, keys in zip(echoes, each, strict=True)}
+
     wanted = []
     for echo in unknown:
         *unique, shared = old_keys[echo.start]
@@ -44,20 +55,18 @@ def find(history: History, unknown: list[Echo], owner: bytes) -> Asking[dict[int
     return found
 
 
-def _keys(history: History, last: int, owner: bytes) -> Asking[dict[int, list[bytes]]]:
+def _keys(history: History, echoes: list[Echo], owner: bytes, seen: Stored) -> list[list[bytes]]:
     """A chain began at the system prompt, and anew at each call that was made through the proxy."""
     request, who = history.request, history.scope.who
-    echoes = [echo for echo in history.echoes if echo.start <= last]
-    calls = [digests.call_key(owner, echo.blocks) for echo in echoes]
-    seen = yield [call + CALL_VISIT for call in calls if call]
-
     system = digests.system_blocks(request.fields.get("system"))
     link, on_call, since = digest(owner, b"root", who, *substance(system)), False, 0
-    keys = {}
-    for echo, call in zip(echoes, calls, strict=True):
+    keys = []
+    for echo in echoes:
+        call = digests.call_key(owner, echo.blocks)
         asked, since = request.messages[since : echo.start], echo.stop
         if call + CALL_VISIT in seen:
-            link, on_call, keys[echo.start] = call, True, [call]
+            link, on_call = call, True
+            keys.append([call])
             continue
         for message in asked:
             blocks = as_blocks(skim(message.get("content")))
@@ -67,8 +76,8 @@ def _keys(history: History, last: int, owner: bytes) -> Asking[dict[int, list[by
                 link, on_call = digest(owner, b"compaction", dumps(block["content"])), False
         text, first_call = digests.words(echo.blocks), live_calls(echo.blocks)[:1]
         link = digest(link, who, b"reply", text, *map(digests.whole_call, first_call))
-        keys[echo.start] = [call or link]
+        keys.append([call or link])
         if not call and (unique := digests.unique_ids(echo.blocks)):
             own = digest(owner if echo.said.is_signed else link, dumps(unique), text)
-            keys[echo.start].insert(0, own)
+            keys[-1].insert(0, own)
     return keys

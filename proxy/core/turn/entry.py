@@ -203,7 +203,7 @@ class TurnEntry(Line, tag="turn"):
     arm: str | None = None
     #: The split as it stood, on the one turn in which a new conversation was given its arm.
     weights: dict[str, float] | None = None
-    #: Whether the caller or the route named the conversation. If not, its name is a digest.
+    #: Whether the caller or the route named the conversation. If not, its name is random.
     named: bool | None = None
     #: None if the request was not read.
     link: Link | None = None
