@@ -41,14 +41,13 @@ def written(proxy):
     return b"".join(files) + "".join(proxy.reports).encode()
 
 
-@pytest.mark.parametrize("meter", [False, True])
 async def test_the_stand_in_tells_a_good_signature_from_one_that_passed_the_proxy(
-    start, bedrock, upstream, meter
+    start, bedrock, upstream
 ):
     upstream.will(reply("Hello."))
     async with signing_client(bedrock.url) as client:
         await client.messages.create(**HELLO)
-    proxy = await start(url=bedrock.url, think="off", meter=meter)
+    proxy = await start(url=bedrock.url, think="off")
     async with signing_client(proxy.url) as client:
         with pytest.raises(anthropic.PermissionDeniedError, match="does not match"):
             await client.messages.create(**HELLO)

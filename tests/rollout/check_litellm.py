@@ -105,6 +105,6 @@ async def test_without_the_recipes_settings(start, upstream, tmp_path):
     turn = proxy.log("turn")[-1]
     assert turn["arm"] == "tool:retail"
     assert json.loads(answer.data)["usage"]["prompt_tokens"] < billed(turn)
-    await tell(proxy, "ticket-1042")
+    await tell(proxy, None, user_id="ticket-1042")
     found = json.loads(cli("report", "--json", "--state-dir", proxy.state_dir).stdout)
     assert found["arms"][0]["successes"] == 1

@@ -1,4 +1,4 @@
-"""`policies draft` and a checkpoint with a real model. Run with `make test-llama-policies`.
+"""`policies draft` and a held call with a real model. Run with `make test-llama-policies`.
 
 This shows the plumbing. What SmolLM2-1.7B-Instruct writes says nothing of what Claude would.
 """
@@ -82,19 +82,19 @@ async def test_a_call_is_held_once_logged_and_restored(tap, start, stream, tmp_p
 
     seen = await turn()
     written = [answer.message()["content"] for _, answer in rounds]
-    checkpoint = proxy.log("turn")[-1]["checkpoint"]
-    print(f"\nthe model wrote {written}\nthe app got {seen}\nthe log says {checkpoint}")
+    checks = proxy.log("turn")[-1]["guards"]
+    print(f"\nthe model wrote {written}\nthe app got {seen}\nthe log says {checks}")
 
-    assert checkpoint, "the model did not call cancel_reservation without a thought"
+    assert checks, "the model did not call cancel_reservation"
     [(held_id, *held)] = calls(written[0])
     [answered] = rounds[1][0]["messages"][-1]["content"]
     assert answered["tool_use_id"] == held_id and held_id not in str(seen)
     assert calls(seen) == calls(written[-1])
     again = [call[1:] for call in calls(seen) if call[1] == "cancel_reservation"]
     if tuple(held) in again:
-        assert checkpoint["outcome"] == "repeated"
+        assert checks[0]["next"] == "repeated"
     else:
-        assert checkpoint["outcome"] in ("changed", "dropped")
+        assert checks[0]["next"] in ("changed", "dropped")
 
     results = [result(call_id, "Done.") for call_id, *_ in calls(seen)]
     messages.append({"role": "assistant", "content": seen})
