@@ -4,7 +4,10 @@ READY := .venv/.ready
 RUNS := .venv/.runs
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run demo test lint
+# These build a wheel, or run whole benchmarks and searches.
+SLOW := tests/benchmarks tests/test_install.py tests/lab/test_tune.py
+
+.PHONY: run demo test test-slow lint
 
 run: $(RUNS)
 	$(BIN)/think-proxy serve $(ARGS)
@@ -14,7 +17,10 @@ demo: $(RUNS)
 
 # Many tests wait for a timeout or a process, so four workers pay even on two cores.
 test: $(READY)
-	$(BIN)/pytest -n 4 --dist worksteal --ignore-glob '*_browser.py' $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal --ignore-glob '*_browser.py' $(SLOW:%=--ignore %) $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -n 3 --dist worksteal $(SLOW) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
