@@ -51,6 +51,8 @@ _OF_AN_ERROR = re.compile("errors?|(status_)?code|status|message|details?|reason
 _DOUBTFUL_STATUS = ("error", "failed", "failure", "denied", "running", "in_progress")
 #: Orders have these too, so they count only in an object that says nothing else.
 _BARE_STATUS = ("error", "pending", "queued")
+#: Tools that write for a model often put their JSON in a Markdown code block.
+_FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n```", re.DOTALL | re.IGNORECASE)
 _LINE_END = re.compile(r"[ \t\r]*(\n\s*|\Z)")
 _PYTHON = re.compile(r"[\[{(]|[\w.]+\(|\w+=")
 #: In a repr: a string, which stays as it is, an enum, an object with no repr of its own, or the gap
@@ -87,6 +89,8 @@ def read(parts: list[str]) -> tuple[list[Any], list[str]]:
 
 def looks_failed(result: Any, prose: list[str]) -> bool | None:
     """Whether a result reports that its call failed. None if it may, or may be just a status."""
+    if result is False or result == "False":  # it may be a check's way to say that it failed
+        return None
     if isinstance(result, str):
         words = result.strip()
         if _FAILURE.match(words) or words.endswith(_RETRY):
@@ -115,8 +119,9 @@ def looks_failed(result: Any, prose: list[str]) -> bool | None:
 
 def _leading_data(text: str) -> tuple[list[Any], str]:
     """The values that a block begins with, each on lines of its own, and the text after them."""
+    fenced = _FENCED.fullmatch(text)
     try:
-        return [loads(text)], ""
+        return [loads(fenced[1] if fenced else text)], ""
     except (ValueError, RecursionError):
         pass
     values, at = [], 0

@@ -53,6 +53,8 @@ def verdict(rule, *steps, **options):
         f"{VISA}\nAsk before you refund.",
         [text(VISA), IMAGE],
         json.dumps(VISA),
+        f"```json\n{VISA}\n```",
+        f"```\n{VISA}\n```\n\n{REMINDER}",
         json.dumps({"note": REMINDER, "card": "visa"}),
         "{'card': 'visa', 'total': Decimal('19.90'), 'thing': object()}",
         "{'card': 'visa', 'row': <Row object at 0x7f>, 'pdf': b'%', 'rate': nan}",
@@ -171,6 +173,9 @@ def test_a_success_is_not_taken_for_a_failure(content):
         "Error - wrong PIN",
         "An error occurred.",
         '[{"error": "x"}]',
+        "false",
+        "False",
+        '```json\n{"ok": false}\n```',
         {"ok": False},
         {"status": "running"},
         {"status": "pending"},
@@ -183,6 +188,11 @@ def test_a_result_that_may_be_a_failure_counts_neither_way(content):
     for rule in (VERIFIED, f"!({VERIFIED})", "calls.exists(c, !c.failed)", *counted):
         assert verdict(rule, step("verify", content)).startswith("fact: it is not clear whether")
     assert verdict(VERIFIED, step("verify", content), step("verify", "verified")) is True
+
+
+def test_a_plain_no_is_still_the_latest_answer():
+    assert verdict("!latest('is_blocked')", step("is_blocked", "false")) is True
+    assert verdict(VERIFIED, step("verify", "true")) is True
 
 
 def test_the_files_own_idea_of_failure():
