@@ -40,10 +40,10 @@ class Options:
     #: The caller's name for the conversation, if it gave one.
     label: str | None = None
     guards: Guards | None = None
-    #: The owner, were a token that expires its own owner too. Empty if that is the same.
+    #: Tokens that expire share an `owner`. This digest tells them apart. Empty means `owner`.
     credential: bytes = b""
     arrival: Arrival = field(default_factory=Arrival)
-    #: It is compared with other arms, so even with thinking off it is cached as they are.
+    #: It is in a split or a comparison. Even with thinking off, it then gets cache markers.
     is_arm: bool = False
     #: What cache markers have saved on this caller's requests.
     account: cache.Account = field(default_factory=cache.Account)
@@ -68,7 +68,7 @@ class Plan:
     conversation: str
     #: What the reply's keys and the log's link rest on.
     start: links.Start
-    #: Where it has claimed its name, if it has.
+    #: The earlier reply from which an unnamed chat has taken its name.
     landmark: Landmark | None = None
     #: Every field but `messages`.
     fields: Json = field(default_factory=dict)
@@ -87,7 +87,7 @@ class Plan:
     tools: list[object] = field(default_factory=list)
     #: The results that this request brings, of the last reply's calls.
     tool_results: list[ToolResult] = field(default_factory=list)
-    #: `off`, `unpaid` or `rejected` as the `Account` says, or else as `cache.decide` says.
+    #: `added` if it gets the proxy's markers. Else why not, as in the log's field of this name.
     cache: str = "off"
     #: The markers have nothing to read yet. The next turn must have them too, if they are to pay.
     bets_on_cache: bool = False
@@ -100,13 +100,15 @@ class Plan:
     drops_earlier_thinking: bool = False
     #: The reply must be one document, so text that comes before a thought is hidden.
     holds_text: bool = False
-    #: The guards that judge this turn's calls.
-    guards: Guards | None = None
     #: Nothing was added or restored, so the first round sends the caller's own bytes.
     is_unchanged: bool = False
     #: The proxy has changed this request or an earlier one, which may break a signature.
     has_interfered: bool = True
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def guards(self) -> Guards | None:
+        return self.options.guards
 
     @property
     def enforces(self) -> bool:
@@ -184,10 +186,8 @@ def make_plan(request: Request, options: Options) -> Asking[Plan]:
         pass  # the engine has left a note, and the turn goes on with what was found
     name = name or (found[-1][1].conversation if found else options.arrival.new_name)
 
-    plan = Plan(
-        options, Injection(), name, links.start_of(history), landmark, guards=options.guards
-    )
-    plan.notes, plan.tools = [*noted, *dict.fromkeys(lookup.notes)], tools
+    plan = Plan(options, Injection(), name, links.start_of(history), landmark, tools=tools)
+    plan.notes = [*noted, *dict.fromkeys(lookup.notes)]
     plan.asked_thinking = request.get("thinking")
     plan.thread = "create" if request.table("thread").get("type") == "create" else None
     if history.echoes:

@@ -77,14 +77,14 @@ class Messages:
         try:
             return await self._run(outgoing, think, policy, guards)
         except WrongShape as reason:
-            self._refuse_if_guarded(route, str(reason))
-            self._journal.note(notes.NOT_UNDERSTOOD.format(reason))
+            problem = str(reason)
         except _Unreadable as unreadable:
             if think != "off":
                 raise unreadable.error from None
-            self._refuse_if_guarded(route, str(unreadable.error).rstrip("."))
-            self._journal.note(notes.NOT_UNDERSTOOD.format(str(unreadable.error).rstrip(".")))
+            problem = str(unreadable.error).rstrip(".")
         # The body is not understood, so it goes on as it came.
+        self._refuse_if_guarded(route, problem)
+        self._journal.note(notes.NOT_UNDERSTOOD.format(problem))
         self._request = None
         await relay_turn(self._exchange, self._services, outgoing)
 
@@ -152,7 +152,7 @@ class Messages:
             return None
         try:
             request = await self._read()
-            request.continued_id()
+            request.continued_id()  # which raises if `thread` has the wrong shape
         except (WrongShape, _Unreadable, ValueError, RecursionError):
             journal.note(notes.SPLIT_UNREAD)
             return None
