@@ -4,11 +4,14 @@ import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 _LARGE = 2 << 20
+#: Most jobs take less, and blocking that long costs far less than being woken by the event loop.
+_BRIEF_SECONDS = 0.001
 
 
 async def compute(size: int, work: Callable[..., T], *arguments: object) -> T:
@@ -17,13 +20,13 @@ async def compute(size: int, work: Callable[..., T], *arguments: object) -> T:
 
 
 class ThreadJob(Generic[T]):
-    __slots__ = ("_error", "_running", "_value", "_wake", "_work", "done")
+    __slots__ = ("_running", "_value", "_waiters", "_work", "done", "error")
     _value: T
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work: Callable[[], T] | None = work
-        self._error: Exception | None = None
-        self._wake: Callable[[], object] | None = None
+        self.error: Exception | None = None
+        self._waiters: list[Callable[[], object]] = []
         self._running = threading.Lock()
         self._running.acquire()
         self.done = False
@@ -32,20 +35,28 @@ class ThreadJob(Generic[T]):
         """Block until the job is done, or for so long. Returns whether it is done."""
         return self._running.acquire(True, seconds) or self.done
 
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Have the event loop call this once the job is done, or call it now if it is."""
+        if self.done:
+            callback()
+            return
+        self._waiters.append(partial(asyncio.get_running_loop().call_soon_threadsafe, callback))
+        if self.done:  # the thread may have looked for waiters just before
+            self._wake()
+
     async def finish(self) -> None:
         """Wait without blocking. If this is cancelled, a job that has not begun is dropped."""
-        loop, finished = asyncio.get_running_loop(), asyncio.Event()
-        self._wake = lambda: loop.call_soon_threadsafe(finished.set)
+        finished = asyncio.Event()
+        self.when_done(finished.set)
         try:
-            if not self.done:
-                await finished.wait()
+            await finished.wait()
         finally:
-            self._work = self._wake = None
+            self._work = None
 
     def result(self) -> T:
         """What the work returned or raised, once it is done."""
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error
         return self._value
 
     def run(self) -> None:
@@ -54,12 +65,16 @@ class ThreadJob(Generic[T]):
             if work:
                 self._value = work()
         except Exception as error:
-            self._error = error
+            self.error = error
         self.done = True
-        if wake := self._wake:
-            with suppress(RuntimeError):  # the event loop has closed
-                wake()
+        self._wake()
         self._running.release()
+
+    def _wake(self) -> None:
+        while self._waiters:
+            # The other thread may take a waiter first, and the event loop may have closed.
+            with suppress(IndexError, RuntimeError):
+                self._waiters.pop()()
 
 
 class JobThread:
@@ -84,6 +99,14 @@ class JobThread:
             threading.Thread(target=_run, args=[self._jobs], name=self._name, daemon=True).start()
         job = self._newest = ThreadJob(work)
         self._jobs.put(job)
+        return job
+
+    def attempt(self, work: Callable[[], T]) -> ThreadJob[T]:
+        """As `submit`, but block for a moment, so that the job is usually done on return."""
+        is_next = not self.busy
+        job = self.submit(work)
+        if is_next:
+            job.wait(_BRIEF_SECONDS)
         return job
 
     def stop(self) -> None:

@@ -1,11 +1,11 @@
 """What a store does, and the deadline that keeps a bad one from holding requests up."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
+_Records = dict[bytes, bytes]
 #: Given a record and when it was written, says whether to delete it.
 Doomed = Callable[[bytes, float], bool]
 
@@ -32,7 +32,8 @@ class TracesRemain(Exception):
 class Backend(Protocol):
     """Records never change: the first write wins. They expire a set time after their last use.
 
-    `put` returns the other records that were there first.
+    `put` returns the other records that were there first. It and `get` raise `TimeoutError` once
+    they have taken `store_timeout_seconds`.
     """
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]: ...
@@ -57,10 +58,10 @@ class Store:
         self._writes = _Deadline(timeout)
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
-        return await self._reads.run(lambda: self.backend.get(keys))
+        return await self._reads.run(self.backend.get, keys)
 
     async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
-        return await self._writes.run(lambda: self.backend.put(records))
+        return await self._writes.run(self.backend.put, records)
 
 
 class _Deadline:
@@ -71,12 +72,11 @@ class _Deadline:
         self._timeouts = 0
         self._resting_until = 0.0
 
-    async def run(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, call: Callable[[T], Awaitable[_Records]], given: T) -> _Records:
         if self._timeouts >= _TIMEOUTS_TO_REST and time.monotonic() < self._resting_until:
             raise StoreError("the store keeps missing its deadline")
         try:
-            async with asyncio.timeout(self._timeout):
-                result = await call()
+            result = await call(given)
         except TimeoutError:
             self._timeouts += 1
             self._resting_until = time.monotonic() + self._timeout

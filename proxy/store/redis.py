@@ -79,29 +79,30 @@ class Redis:
         self._put = self._client.register_script(_PUT)
         renew_below = lifetime - refresh_after(lifetime)
         self._times = [max(1, int(lifetime * 1000)), int(renew_below * 1000)]
+        self._timeout = timeout
         self._last_call_failed = False
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         names = [_PREFIX + key.hex() for key in keys]
-        with _errors():
-            values = await self._run(self._get, names, [MOST_BYTES])
+        values = await self._run(self._get, names, [MOST_BYTES])
         if values is None:
             raise TooMuch
         return _by_key(keys, values)
 
     async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         values = [b"%.3f %s" % (time.time(), value) for value in records.values()]
-        with _errors():
-            first = await self._run(self._put, [_PREFIX + key.hex() for key in records], values)
+        first = await self._run(self._put, [_PREFIX + key.hex() for key in records], values)
         return {
             key: data for key, data in _by_key([*records], first).items() if data != records[key]
         }
 
     async def _run(self, script: Any, names: list[str], arguments: list[Any]) -> Any:
-        try:
-            return await self._run_once(script, names, arguments)
-        except ResponseError:  # such as a replica's refusal to write
-            return await self._run_once(script, names, arguments)
+        async with asyncio.timeout(self._timeout):
+            with _errors():
+                try:
+                    return await self._run_once(script, names, arguments)
+                except ResponseError:  # such as a replica's refusal to write
+                    return await self._run_once(script, names, arguments)
 
     async def _run_once(self, script: Any, names: list[str], arguments: list[Any]) -> Any:
         """After a failover, open connections still lead to the old server. So connect anew."""

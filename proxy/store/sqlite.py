@@ -38,8 +38,6 @@ CREATE INDEX IF NOT EXISTS by_expiry ON records (expires);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
-#: Most calls take less, and blocking that long costs far less than being woken by the event loop.
-_BRIEF_SECONDS = 0.001
 
 
 class DatabaseFile:
@@ -85,7 +83,7 @@ class DatabaseFile:
             # Only a new file is opened by hand: closing a descriptor drops SQLite's locks on it.
             os.close(os.open(self.path, os.O_CREAT, 0o600))
         self.inode, self._wal_inode = inode_of(self.path), None
-        db = sqlite3.connect(self.path, timeout=self.timeout)
+        db = sqlite3.connect(self.path, timeout=self.timeout, isolation_level=None)
         try:
             self._prepare(db)
         except sqlite3.Error:
@@ -113,15 +111,16 @@ class Connection:
         self._inode: int | None = None
         self._thread = JobThread("store")
 
-    async def run(self, work: Work[T]) -> T:
-        queued = self._thread.busy
-        job = self._thread.submit(lambda: self._run(work))
-        if queued or not job.wait(_BRIEF_SECONDS):
-            await job.finish()
+    async def run(self, work: Work[T], seconds: float | None) -> T:
+        """Raises `TimeoutError` after so many seconds."""
+        job = self._thread.attempt(partial(self._run, work))
+        if not job.done:
+            async with asyncio.timeout(seconds):
+                await job.finish()
         return job.result()
 
     def soon(self, work: Work[object]) -> ThreadJob[object]:
-        return self._thread.submit(lambda: self._run(work))
+        return self._thread.submit(partial(self._run, work))
 
     async def close(self) -> None:
         job = self._thread.submit(self._disconnect)
@@ -159,8 +158,11 @@ def inode_of(path: str) -> int | None:
 
 
 _BATCH = 500
+#: Look-ups are padded to a multiple of this, since a new query costs more to prepare than to run.
+_QUERY_STEP = 20
 #: How many used records may wait to be renewed. One that finds no room is renewed at its next use.
 _MOST_TO_RENEW = 10_000
+_INSERT = "INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)"
 # Writing a live record again is a use of it. An expired one is as good as gone.
 _PUT = """
     INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) DO UPDATE SET
@@ -182,7 +184,7 @@ class Sqlite:
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         now = time.time()
-        rows = await self._reader.run(partial(_read, keys, now))
+        rows = await self._reader.run(partial(_read, keys, now), self._file.timeout)
         if not rows:
             self._report_loss()
             return {}
@@ -193,18 +195,18 @@ class Sqlite:
         return {key: value for key, _, value in rows}
 
     async def put(self, records: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
-        taken = await self._writer.run(partial(_write, records, self._lifetime))
+        taken = await self._writer.run(partial(_write, records, self._lifetime), self._file.timeout)
         self._report_loss()
         return taken
 
     async def purge(self, doomed: Doomed) -> int:
-        count = 0
+        statement, count = "DELETE FROM records WHERE key = ?", 0
         async for rows in self._batches():
             if keys := [(key,) for _, key, value, written in rows if doomed(value, written)]:
-                await _chore(self._writer, _change("DELETE FROM records WHERE key = ?", keys))
+                await _chore(self._writer, partial(_change, statement, keys))
                 count += len(keys)
         # `secure_delete` misses the old copy of a row that SQLite has moved within a page.
-        await self._writer.run(lambda db: db.execute("VACUUM"))
+        await self._writer.run(lambda db: db.execute("VACUUM"), seconds=None)
         await self._erase_traces()
         return count
 
@@ -224,7 +226,8 @@ class Sqlite:
     async def sweep(self) -> None:
         statement = """DELETE FROM records
             WHERE rowid IN (SELECT rowid FROM records WHERE expires <= ? LIMIT ?)"""
-        while await _chore(self._writer, _change(statement, [(time.time(), _BATCH)])) == _BATCH:
+        delete_some = partial(_change, statement, [(time.time(), _BATCH)])
+        while await _chore(self._writer, delete_some) == _BATCH:
             await asyncio.sleep(0)
         await self._erase_traces()
 
@@ -241,7 +244,7 @@ class Sqlite:
             self._renewing.update(new)
             statement = "UPDATE records SET expires = ? WHERE key = ?"
             rows = [(expires, key) for key in new]
-            self._last_renewal = self._writer.soon(_change(statement, rows))
+            self._last_renewal = self._writer.soon(partial(_change, statement, rows))
 
     async def _erase_traces(self) -> None:
         """Until it is emptied, the write-ahead log holds the text of deleted records."""
@@ -259,8 +262,7 @@ class Sqlite:
 
 async def _chore(connection: Connection, work: Work[T]) -> T:
     try:
-        async with asyncio.timeout(CHORE_SECONDS):
-            return await connection.run(work)
+        return await connection.run(work, CHORE_SECONDS)
     except TimeoutError:
         raise StoreError(f"no answer within {CHORE_SECONDS} s") from None
 
@@ -268,14 +270,18 @@ async def _chore(connection: Connection, work: Work[T]) -> T:
 def _read(
     keys: list[bytes], now: float, db: sqlite3.Connection
 ) -> list[tuple[bytes, float, bytes]]:
+    # Python binds a bytearray as it is, but first looks for an adapter for bytes.
+    wanted = [*map(bytearray, dict.fromkeys(keys))]
     rows, size = [], 0
-    for start in range(0, len(keys), _BATCH):
-        batch = keys[start : start + _BATCH]
+    for start in range(0, len(wanted), _BATCH):
+        batch = wanted[start : start + _BATCH]
+        padding = [0] * (-len(batch) % _QUERY_STEP)
+        values = ",".join(["(?)"] * (len(batch) + len(padding)))
         query = (
-            "SELECT key, 0 + expires, CAST(value AS BLOB) FROM records "
-            f"WHERE key IN (?{',?' * (len(batch) - 1)}) AND +expires > ?"
+            f"SELECT key, 0 + expires, CAST(value AS BLOB) FROM (VALUES {values}) "
+            "CROSS JOIN records ON key = column1 WHERE +expires > ?"
         )
-        with closing(db.execute(query, (*batch, now))) as cursor:
+        with closing(db.execute(query, (*batch, *padding, now))) as cursor:
             for row in cursor:
                 size += len(row[2])
                 if size > MOST_BYTES and len(keys) > 1:
@@ -287,17 +293,15 @@ def _read(
 def _write(
     records: Mapping[bytes, bytes], lifetime: float, db: sqlite3.Connection
 ) -> dict[bytes, bytes]:
-    now, taken = time.time(), {}
-    with db:
-        for key, value in records.items():
-            row = (key, now, now + lifetime, value)
-            if db.execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)", row).rowcount:
-                continue
-            db.execute(_PUT, (*row, refresh_after(lifetime)))
-            [(_, _, first)] = _read([key], 0, db)
-            if first != value:
-                taken[key] = first
-    return taken
+    now = time.time()
+    rows = [
+        (bytearray(key), now, now + lifetime, bytearray(value)) for key, value in records.items()
+    ]
+    if _change(_INSERT, rows, db) == len(rows):
+        return {}
+    _change(_PUT, [(*row, refresh_after(lifetime)) for row in rows], db)
+    stored = [row for key in records for row in _read([key], 0, db)]
+    return {key: first for key, _, first in stored if first != records[key]}
 
 
 def _last_position(db: sqlite3.Connection) -> int:
@@ -312,12 +316,12 @@ def _batch_between(
     return db.execute(query, (position, last, _BATCH)).fetchall()
 
 
-def _change(statement: str, rows: Sequence[tuple[object, ...]]) -> Work[int]:
-    def work(db: sqlite3.Connection) -> int:
-        with db:
-            return db.executemany(statement, rows).rowcount
-
-    return work
+def _change(statement: str, rows: Sequence[tuple[object, ...]], db: sqlite3.Connection) -> int:
+    """Run it for all the rows in one transaction. Returns how many records changed."""
+    with db:
+        if len(rows) > 1:  # a single statement is a transaction by itself
+            db.execute("BEGIN")
+        return db.executemany(statement, rows).rowcount
 
 
 def _empty_wal(timeout: float, db: sqlite3.Connection) -> bool:
