@@ -4,7 +4,7 @@
 
 A reply waits for its turn's line, so a killed process loses no answered turn, and a busy log slows
 callers before it fills memory. It does not wait while the queue is stuck, behind a disk that hangs
-or a pattern that runs out of time. Nothing here blocks the event loop.
+or a pattern that runs out of time. A write holds up the event loop for a millisecond at most.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from proxy.core.wire import notes
 from proxy.engine.patterns import Matcher
 from proxy.engine.redact import Redaction, cleaned, is_clean, withheld
 from proxy.text import count
-from proxy.threads import JobThread
+from proxy.threads import JobThread, ThreadJob
 
 MOST_BYTES = 64 << 20
 #: The memory that a queued line takes beside its own bytes, roughly.
@@ -159,11 +159,11 @@ class Outbox:
 
     async def wait(self, ticket: Ticket) -> None:
         """Wait until the entry is in the log, unless the queue is stuck."""
+        self._write()
         if ticket.done or self._is_stuck():
             return
         written = self._loop.create_future()
         self._waiting[ticket] = written, monotonic()
-        self._loop.call_soon(self._write)  # other replies that end just now join the batch
         await written
 
     def fault(self, fault: Fault) -> None:
@@ -279,23 +279,18 @@ class Outbox:
         if self._to_write and self._writing_since is None:
             batch, self._to_write = self._to_write, []
             self._writing_since = monotonic()
-            self._thread.submit(partial(self._write_on_thread, batch))
+            lines = deque([ticket.line for ticket in batch])
+            job = self._thread.attempt(partial(self._log.write, lines))
+            job.when_done(partial(self._written, job, batch, lines))
 
-    def _write_on_thread(self, batch: list[Ticket]) -> None:
-        lines, problem = deque([ticket.line for ticket in batch]), ""
-        try:
-            self._log.write(lines)
-        except Exception as error:
-            problem = getattr(error, "strerror", None) or type(error).__name__
-        with suppress(RuntimeError):  # the event loop has closed
-            self._loop.call_soon_threadsafe(self._written, batch, len(batch) - len(lines), problem)
-
-    def _written(self, batch: list[Ticket], how_many: int, problem: str) -> None:
+    def _written(self, job: ThreadJob[None], batch: list[Ticket], left: deque[bytes]) -> None:
         self._writing_since = None
+        how_many = len(batch) - len(left)
         for ticket in batch[:how_many]:
             self._finish(ticket)
-        if how_many < len(batch):
-            self._lose(batch[how_many:], problem)
+        if left:
+            reason = getattr(job.error, "strerror", None) or type(job.error).__name__
+            self._lose(batch[how_many:], reason)
         if self._waiting:
             self._write()
 
