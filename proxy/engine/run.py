@@ -1,6 +1,6 @@
 """Run one turn. The core makes each decision; this file does the waiting.
 
-Whoever calls `run_turn` provides an `Upstream` and a `Caller`. `server.messages` does so over HTTP.
+Whoever calls `run_turn` provides an `Upstream` and a `Caller`. `server.adapters` does so over HTTP.
 """
 
 import asyncio
