@@ -134,9 +134,9 @@ class Outbox:
         self._to_write: list[Ticket] = []
         #: The replies that wait for their line, and since when.
         self._waiting: dict[Ticket, tuple[asyncio.Future[None], float]] = {}
-        #: When the running write began, and when a blocked one was last reported.
-        self._writing_since: float | None = None
-        self._reported = 0.0
+        #: The running write, when it began, and when a blocked one was last reported.
+        self._writing: ThreadJob[None] | None = None
+        self._writing_since = self._reported = 0.0
         self._redaction_stuck_until = 0.0
         self._lost = 0
 
@@ -206,7 +206,7 @@ class Outbox:
             return b""
         try:
             line = self._log.line_of(entry)
-        except RecursionError:  # an upstream may put anything in its `usage`
+        except (RecursionError, TypeError):  # an upstream may put anything in its `usage`
             return b""
         return line if is_clean(line, secrets) else b""
 
@@ -276,15 +276,15 @@ class Outbox:
 
     def _write(self) -> None:
         """Hand all the lines that are ready to the thread, unless it is at work."""
-        if self._to_write and self._writing_since is None:
+        if self._to_write and self._writing is None:
             batch, self._to_write = self._to_write, []
             self._writing_since = monotonic()
             lines = deque([ticket.line for ticket in batch])
-            job = self._thread.attempt(partial(self._log.write, lines))
+            job = self._writing = self._thread.attempt(partial(self._log.write, lines))
             job.when_done(partial(self._written, job, batch, lines))
 
     def _written(self, job: ThreadJob[None], batch: list[Ticket], left: deque[bytes]) -> None:
-        self._writing_since = None
+        self._writing = None
         how_many = len(batch) - len(left)
         for ticket in batch[:how_many]:
             self._finish(ticket)
@@ -330,7 +330,9 @@ class Outbox:
         return self._write_age() > _BLOCKED_SECONDS or monotonic() < self._redaction_stuck_until
 
     def _write_age(self) -> float:
-        return 0 if self._writing_since is None else monotonic() - self._writing_since
+        """A busy event loop hears late that a write has ended, which is not the disk's fault."""
+        is_running = self._writing is not None and not self._writing.done
+        return monotonic() - self._writing_since if is_running else 0
 
     def _resize(self, ticket: Ticket, size: int) -> None:
         self._bytes += size - ticket.size

@@ -5,6 +5,7 @@ import errno
 import json
 import signal
 import threading
+import time
 import tracemalloc
 from datetime import UTC, datetime
 
@@ -21,7 +22,7 @@ from proxy.telemetry.metrics import Metrics
 from tests.support.chat import post, request
 from tests.support.core import turn_entry
 from tests.support.proxies import served, until
-from tests.support.replies import reply, think
+from tests.support.replies import Raw, reply, think
 
 PLAIN = Redaction([])
 EMAIL = Redaction([], (regex.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+"),))
@@ -89,6 +90,21 @@ async def test_behind_a_blocked_disk_the_queue_is_bounded_and_losses_are_counted
     assert "think_proxy_log_lines_lost_total 3.0" in metrics.render().decode()
 
 
+async def test_a_busy_event_loop_is_not_taken_for_a_blocked_disk(disk, monkeypatch):
+    monkeypatch.setattr(outbox, "_BLOCKED_SECONDS", 0.01)
+    disk.open.clear()
+    box = Outbox(disk, [])
+    box.put(turn_entry(id="first"), PLAIN, [])
+    await asyncio.sleep(0)
+    disk.open.set()
+    time.sleep(0.02)  # the write ends meanwhile, and the loop does not hear of it
+    while box._thread.busy:
+        time.sleep(0.001)
+    await box.wait(box.put(turn_entry(id="second"), PLAIN, []))
+    assert [line["id"] for line in disk.lines] == ["first", "second"]
+    await box.close()
+
+
 async def test_a_burst_is_redacted_whole_and_each_turn_keeps_its_order(disk):
     box = Outbox(disk, [])
     for number in range(1500):
@@ -136,6 +152,16 @@ async def test_an_entry_that_nests_too_deeply_is_still_logged(tmp_path, redactio
     await box.wait(box.put(entry, redaction, []))
     assert await box.close() == 0
     assert parse((tmp_path / "thoughts.jsonl").read_bytes()).rounds == 1
+
+
+@pytest.mark.parametrize("mode", ["on", "off"])
+async def test_a_number_too_large_for_a_float_fails_no_turn(start, upstream, mode):
+    message = b'{"id":"m","content":[{"type":"text","text":"Hi."}],"stop_reason":"end_turn",'
+    upstream.will(Raw(message + b'"usage":{"input_tokens":3,"cost":1e999}}'))
+    proxy = await start(think=mode)
+    answer = await post(proxy.url, request("Hi"))
+    assert answer.status == 200 and b"1e999" in answer.data
+    assert proxy.log("turn")[0]["round_details"][0]["usage"] == {"input_tokens": 3, "cost": None}
 
 
 async def test_what_is_unredacted_at_the_end_is_written_without_its_texts(disk):
