@@ -54,6 +54,9 @@ _LONGEST = {
     (Error, "message"): 1000,
 }
 _SHORTEST_LIMIT = min(filter(None, [LONGEST_NAME, *_LONGEST.values()]))
+#: With all but its quotes blanked out, a line shows at one look whether any string is too long.
+_BLANK_OUT = bytes(byte if byte == ord('"') else ord(" ") for byte in range(256))
+_TOO_LONG = b" " * (_SHORTEST_LIMIT + 1)
 #: Readers count and price by these, so a broad pattern such as `\d+` must not change them.
 _API_WORDS = frozenset(
     (
@@ -99,7 +102,7 @@ def is_clean(line: bytes, secrets: list[str]) -> bool:
     text = line.decode()
     if any(len(secret) >= SHORTEST_SECRET and secret in text for secret in secrets):
         return False
-    return max(map(len, text.split('"'))) <= _SHORTEST_LIMIT
+    return _TOO_LONG not in line.translate(_BLANK_OUT)
 
 
 def without_secrets(text: str, secrets: list[str], may_be_json: bool = False) -> str:

@@ -26,8 +26,11 @@ from proxy.log.files import LIVE, log_files
 _DAY = 86400
 
 
-def _render(_logger: Any, _method: str, fields: structlog.typing.EventDict) -> bytes:
-    line = {"event": fields.pop("event"), **fields}
+def _render(_logger: Any, _method: str, event: structlog.typing.EventDict) -> bytes:
+    entry: AnyEntry = event["event"]
+    line = msgspec.to_builtins(entry)
+    if not entry.ts.microsecond:  # readers may sort by this text, so it has one length
+        line["ts"] = line["ts"].replace("Z", ".000000Z")
     try:
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
     except TypeError:
@@ -52,10 +55,7 @@ class LogFile:
         self._fd = self._inode = self._end = -1
 
     def line_of(self, entry: AnyEntry) -> bytes:
-        fields = msgspec.to_builtins(entry)
-        if not entry.ts.microsecond:  # readers may sort by this text, so it has one length
-            fields["ts"] = fields["ts"].replace("Z", ".000000Z")
-        line: bytes = _LOGGER.msg(**fields)
+        line: bytes = _LOGGER.msg(entry)
         return line
 
     def write(self, lines: deque[bytes]) -> None:
