@@ -120,12 +120,13 @@ async def read_ready(content: StreamReader) -> bytes:
     aiohttp runs its parser again for each HTTP chunk that it hands over, and a stream has a chunk
     for each word. So the chunks are joined first.
     """
-    first = await content.read(1)
+    while not (content._buffer or content.is_eof() or content.exception()):
+        await content._wait("read_ready")
     if len(content._buffer) > 1:
         joined = b"".join(content._buffer)
         content._buffer.clear()
         content._buffer.append(joined)
-    return first + content._read_nowait(-1)
+    return content.read_nowait()
 
 
 class Server(web.Server):

@@ -12,8 +12,8 @@ __all__ = ["Endpoint", "endpoint_for"]
 
 def endpoint_for(method: str, path: str) -> Endpoint:
     """`path` is still percent-encoded. Anthropic's own API takes what no other platform knows."""
-    if path == "/v1/messages":  # nearly every request
-        return anthropic.match(method, path)
+    if path == "/v1/messages" and method == "POST":  # nearly every request
+        return Endpoint(path, "messages")
     return (
         bedrock.match(method, path) or vertex.match(method, path) or anthropic.match(method, path)
     )

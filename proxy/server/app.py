@@ -87,7 +87,8 @@ class Proxy:
         )
         exchange.gateway_keys = credentials.gateway_keys(request)
         exchange.secrets += credentials.signature_secrets(headers) + exchange.gateway_keys
-        exchange.secrets += credentials.query_secrets(request.rel_url.raw_query_string)
+        if query:
+            exchange.secrets += credentials.query_secrets(request.rel_url.raw_query_string)
         if parts.proxy_key:
             exchange.proxy_key = parts.proxy_key
             exchange.secrets.append(parts.proxy_key)

@@ -67,7 +67,8 @@ def presented(headers: Mapping[str, str]) -> list[str]:
 
 def gateway_keys(request: web.BaseRequest) -> list[str]:
     """They count beside any credential, which may be a dummy, or one that all callers share."""
-    given = [key for name in _GATEWAY_HEADERS for key in request.headers.getall(name, ())]
+    headers = request.headers
+    given = [key for name in _GATEWAY_HEADERS if name in headers for key in headers.getall(name)]
     if request.query_string:
         given += [key for name in _GATEWAY_PARAMETERS for key in request.query.getall(name, ())]
     return sorted({_BEARER.sub("", key).strip() for key in given} - {""})

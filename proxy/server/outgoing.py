@@ -1,6 +1,7 @@
 """Where a caller's request goes upstream, and with which headers."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -15,20 +16,11 @@ from proxy.platforms.aws_signing import AwsSigner
 from proxy.server import credentials
 from proxy.server.exchange import Exchange, Headers
 
-_HOP_BY_HOP = frozenset(
-    {
-        "connection",
-        "expect",
-        "host",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
+#: The headers that are about one connection, and the proxy's own.
+_NOT_PASSED_ON = re.compile(
+    "connection|expect|host|keep-alive|proxy-(?:authenticate|authorization|connection)"
+    "|te|trailer|transfer-encoding|upgrade|x-think.*",
+    re.IGNORECASE,
 )
 _REQUEST_IDS = ("request-id", "x-amzn-requestid", "apim-request-id")
 
@@ -168,13 +160,9 @@ def request_id(headers: Mapping[str, str]) -> str | None:
 
 def end_to_end(headers: Mapping[str, str]) -> Headers:
     """The headers that are not about one connection, and not the proxy's own."""
-    skipped = _HOP_BY_HOP
-    if (named := headers.get("Connection", "").lower()) not in ("", "keep-alive", "close"):
-        skipped = skipped.union(name.strip() for name in named.split(","))
-    return Headers(
-        [
-            (name, value)
-            for name, value in headers.items()
-            if (lower := name.lower()) not in skipped and not lower.startswith("x-think")
-        ]
-    )
+    passed = Headers(headers)
+    for name in filter(_NOT_PASSED_ON.fullmatch, headers):
+        passed.popall(name, None)
+    for name in headers.get("Connection", "").split(","):
+        passed.popall(name.strip(), None)
+    return passed

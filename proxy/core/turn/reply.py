@@ -160,7 +160,10 @@ class Reply:
         return not self._slots
 
     def has_whole_call(self) -> bool:
-        return any(block.kind == "tool_use" and block not in self._open for block in self._slot_of)
+        for block in self._slot_of:  # noqa: SIM110 (it runs for each chunk of a stream)
+            if block.kind == "tool_use" and block not in self._open:
+                return True
+        return False
 
     def is_empty(self) -> bool:
         """Whether the user has nothing to read and the app nothing to act on."""

@@ -63,7 +63,8 @@ class Block:
         return self._value
 
     def value(self) -> Json:
-        self._fold()
+        if self._deltas:
+            self._fold()
         if self._input.strip():
             if type(parsed := loads_or_none(self._input)) is dict:
                 self._value["input"], self._input = parsed, ""

@@ -75,11 +75,12 @@ def plain_text(frames: list[Frame]) -> str | None:
     if not frames or any(frame.data for frame in frames):  # Those are parsed already.
         return None
     raw = b"".join([frame.raw for frame in frames])
+    lines = raw.replace(_HEAD, b"")
     try:
-        events = _TEXT_EVENTS.decode_lines(raw.replace(_HEAD, b""))
+        events = _TEXT_EVENTS.decode_lines(lines)
     except (ValueError, RecursionError):
         return None
-    is_one_each = len(events) == raw.count(_HEAD)
+    is_one_each = len(events) * len(_HEAD) == len(raw) - len(lines)
     return "".join([event.delta.text for event in events]) if is_one_each else None
 
 
