@@ -1,9 +1,9 @@
 """From a request and its options to the plan that a turn starts from. Begin at `make_plan`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from proxy.core.history import links, threads, visits
@@ -26,8 +26,7 @@ from proxy.core.wire.request import Request
 _MESSAGES_IN_A_PIECE = 32
 
 
-@dataclass(slots=True)
-class Options:
+class Options(Struct):
     """What the route and the headers ask for."""
 
     route: Route
@@ -59,8 +58,7 @@ class ToolResult(NamedTuple):
     is_error: bool
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(Struct):
     """The request as it goes upstream, and what is needed to store the reply."""
 
     options: Options
@@ -286,7 +284,7 @@ def _plan_cache(plan: Plan, request: Request, is_cached: bool) -> None:
         plan.cache = "unpaid"
     else:
         plan.bets_on_cache = not is_cached
-        plan.unmarked = _packed(cache.mark_system(request))
+        plan.unmarked = cache.mark_system(request)
 
 
 def _keep_reminders(plan: Plan, messages: list[Json]) -> None:

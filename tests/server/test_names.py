@@ -62,6 +62,15 @@ async def test_customers_who_start_from_one_opening_with_a_call_part(proxy, upst
     assert ann == ann_again != bob == bob_again
 
 
+@pytest.mark.parametrize("mode", ["on", "off"])
+async def test_a_chat_keeps_its_name_after_a_prefill(start, mode):
+    proxy = await start(think=mode)
+    await post(proxy.url, request("Hi", {"role": "assistant", "content": "Well:"}))
+    await post(proxy.url, request("Hi", {"role": "assistant", "content": "Well:Hello."}, "More"))
+    first, second = proxy.log("turn")
+    assert first["conversation"] == second["conversation"]
+
+
 async def test_a_request_that_is_sent_again_stays_in_its_chat(proxy, upstream):
     chat = Chat(proxy.url)
     first = await names(proxy, chat, "Hi", "I am Ann")

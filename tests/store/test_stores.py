@@ -44,7 +44,10 @@ async def opened(tmp_path):
 async def test_what_one_writes_another_reads(opened, url):
     records = {b"%d\x00" % n: b"a b \xff\x00%d" % n for n in range(1200)}
     await opened(url).put(records)
-    assert await opened(url).get([b"absent", *records]) == records
+    store = opened(url)
+    for count in (1, 19, 20, 21, 500, 501, 1200):
+        some = dict([*records.items()][:count])
+        assert await store.get([*some, b"absent", *some]) == some
 
 
 async def test_a_write_returns_the_other_records_that_came_first(opened, url):

@@ -6,7 +6,9 @@ Every request repeats its whole history, so each part is digested once and then 
 import re
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from proxy.core.wire.blocks import (
     THINKING,
@@ -49,7 +51,10 @@ _DATE_OR_TIME = re.compile(
 
 
 def digest(*parts: bytes) -> bytes:
-    return sha256(b"".join([b"%d:%b" % (len(part), part) for part in parts])).digest()[:16]
+    hashed = sha256()
+    for part in parts:
+        hashed.update(b"%d:%b" % (len(part), part))
+    return hashed.digest()[:16]
 
 
 class Memo(Generic[T]):
@@ -63,18 +68,18 @@ class Memo(Generic[T]):
         self._newer: dict[bytes, T] = {}
         self._older: dict[bytes, T] = {}
 
-    def get(self, source: bytes, make: Callable[[], T]) -> T:
+    def get(self, source: bytes, make: Callable[..., T], *arguments: object) -> T:
         key = sha256(source).digest()
         if key in self._newer:
             return self._newer[key]
-        value = self._older.get(key) or make()
+        value = self._older.get(key) or make(*arguments)
         if len(self._newer) >= self._size:
             self._older, self._newer = self._newer, {}
         self._newer[key] = value
         return value
 
 
-class Given(NamedTuple):
+class Given(Struct, frozen=True, cache_hash=True, array_like=True):
     """What the model was given: a prompt with its tools, or the messages between two replies."""
 
     exact: bytes
@@ -82,7 +87,7 @@ class Given(NamedTuple):
     loose: bytes
 
 
-class Said(NamedTuple):
+class Said(Struct, frozen=True, cache_hash=True):
     """A reply. A digest is empty if the reply has no such part."""
 
     #: Its text and its first call, which is all that some clients send back.
@@ -103,22 +108,23 @@ _EXCHANGES: Memo[tuple[Given, Said]] = Memo(10_000)
 
 
 def of_prompt(system: object, tools: object) -> Given:
-    def make() -> Given:
-        listed = sorted(dumps(without_marker(tool), sort=True) for tool in plain(tools) or ())
-        blocks = system_blocks(system)
-        undated = [_undated(block) if block["type"] == "text" else block for block in blocks]
-        return Given(digest(*listed, *substance(blocks)), digest(*listed, *substance(undated)))
+    return _PROMPTS.get(dumps((system, tools)), _of_new_prompt, system, tools)
 
-    return _PROMPTS.get(dumps((system, tools)), make)
+
+def _of_new_prompt(system: object, tools: object) -> Given:
+    listed = sorted(dumps(without_marker(tool), sort=True) for tool in plain(tools) or ())
+    blocks = system_blocks(system)
+    undated = [_undated(block) if block["type"] == "text" else block for block in blocks]
+    return Given(digest(*listed, *substance(blocks)), digest(*listed, *substance(undated)))
 
 
 def of_exchange(owner: bytes, asked: list[Json], reply: list[Json]) -> tuple[Given, Said]:
     """Takes a reply's messages, and those since the reply before it."""
+    return _EXCHANGES.get(dumps((owner, asked, reply)), _of_new_exchange, owner, asked, reply)
 
-    def make() -> tuple[Given, Said]:
-        return of_messages(asked), of_reply(owner, blocks_in(reply))
 
-    return _EXCHANGES.get(owner + dumps((asked, reply)), make)
+def _of_new_exchange(owner: bytes, asked: list[Json], reply: list[Json]) -> tuple[Given, Said]:
+    return of_messages(asked), of_reply(owner, blocks_in(reply))
 
 
 def of_messages(messages: list[Json]) -> Given:
@@ -133,9 +139,11 @@ def of_messages(messages: list[Json]) -> Given:
 
 
 def of_reply(owner: bytes, blocks: list[Json]) -> Said:
-    text, calls = words(blocks), [whole_call(call) for call in live_calls(blocks)]
+    text = words(blocks)
     if all(block["type"] == "text" for block in blocks):  # the usual reply, made quick
-        return Said(digest(text), digest(text), b"", b"", False, b"")
+        whole = digest(text)
+        return Said(whole, whole, b"", b"", False, b"")
+    calls = [whole_call(call) for call in live_calls(blocks)]
     others = [identity(b) for b in blocks if b["type"] not in ("text", "tool_use", *THINKING)]
     unique = unique_ids(blocks)
     summaries = [b["content"] for b in blocks if b["type"] == "compaction" and b.get("content")]

@@ -18,10 +18,10 @@ A reply has up to three places, and the first that anyone has been to decides:
 Keys are a stored format: a change here must keep finding what earlier releases stored.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from proxy.core.history import digests
 from proxy.core.history.digests import Given, Said, digest
@@ -37,7 +37,7 @@ BEEN_HERE = b"h"  # after a context: it came second to its place
 CLAIM = b"c"  # after a visit: the turn that went on from it
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     """Who is asking."""
 
     owner: bytes
@@ -57,7 +57,7 @@ class Scope(NamedTuple):
         return cls(owner, label, who, digest(who), pair)
 
 
-class Keys(NamedTuple):
+class Keys(Struct, frozen=True):
     """Where a reply's records are."""
 
     #: The keys of its hidden rounds, the most specific first.
@@ -67,7 +67,7 @@ class Keys(NamedTuple):
     visits: tuple[bytes, ...]
 
 
-class Chain(NamedTuple):
+class Chain(Struct, frozen=True, cache_hash=True, array_like=True):
     """A conversation so far, as digests."""
 
     #: Who is asking, the tools and the system prompt. The exact one has the arm too.
@@ -117,8 +117,7 @@ class Chain(NamedTuple):
         return Chain(root, _then(root.exact, said.summary), _then(root.loose, said.summary))
 
 
-@dataclass(slots=True)
-class Echo:
+class Echo(Struct):
     """An earlier reply as the caller sent it back: `messages[start:stop]`, all the assistant's."""
 
     start: int

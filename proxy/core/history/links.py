@@ -5,14 +5,16 @@ the caller sent it back. They need no store, so every worker and replica arrives
 """
 
 from hashlib import sha256
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from proxy.core.history import digests
+from proxy.core.history.digests import Said
 from proxy.core.history.keys import Chain, History, Scope
 from proxy.core.wire.codec import Json
 
 
-class Start(NamedTuple):
+class Start(Struct, frozen=True):
     """Where in its conversation a turn starts."""
 
     scope: Scope
@@ -29,8 +31,11 @@ class Start(NamedTuple):
         """The same for a request that is sent again."""
         return self._for_the_log(self.last_reply + self.chain.place + b"request")
 
-    def reply(self, blocks: list[Json]) -> str:
-        said = digests.of_reply(self.scope.owner, self.begun + blocks)
+    def said(self, blocks: list[Json]) -> Said:
+        """The digests of the whole reply, if this turn adds these blocks to it."""
+        return digests.of_reply(self.scope.owner, self.begun + blocks)
+
+    def reply(self, said: Said) -> str:
         return self._for_the_log(self.chain.after_reply(said).place)
 
     def _for_the_log(self, key: bytes) -> str:

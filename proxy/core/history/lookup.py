@@ -2,9 +2,19 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 
 from proxy.core.history import old_keys, records
-from proxy.core.history.keys import BEEN_HERE, CALL_VISIT, EARLY, SHARED, Echo, History, policy_keys
+from proxy.core.history.keys import (
+    BEEN_HERE,
+    CALL_VISIT,
+    CLAIM,
+    EARLY,
+    SHARED,
+    Echo,
+    History,
+    policy_keys,
+)
 from proxy.core.history.records import Asking, PolicyRecord, ReplyRecord, Visit
 from proxy.core.history.visits import Landmark
 from proxy.core.policy.prompt import Policy
@@ -28,17 +38,21 @@ class Lookup:
     def find(self, credential: bytes) -> Asking[Found]:
         """Nearly every turn needs only the first look-up. `credential` is as in `Options`."""
         echoes = self._history.echoes
-        # A key is listed once for each echo that has it, so that each use counts as memory.
-        keys = [key for echo in echoes for key in _exact_keys(echo)]
+        exact = [_exact_keys(echo) for echo in echoes]
         texts = [echo for echo in echoes if not echo.said.call]
-        ends = [*echoes[:1], *echoes[-_LOOK_BACK:]]
-        keys += [key for echo in texts + ends for key in echo.keys.visits]
-        keys += [echo.call_before + CALL_VISIT for echo in texts if echo.call_before]
-        # A mark is read whenever its visit is, so that it lasts as long.
-        keys += [key + SHARED for echo in texts for key in echo.keys.visits]
+        # A key is listed once for each echo that has it, so that each use counts as memory.
+        keys = [*chain.from_iterable(exact), *echoes[0].keys.visits]
+        for echo in texts:
+            if echo.call_before:
+                keys.append(echo.call_before + CALL_VISIT)
+            for key in echo.keys.visits:
+                keys += key, key + SHARED  # a mark is read with its visit, so that it lasts as long
+        for echo in echoes[-_LOOK_BACK:]:
+            for key in echo.keys.visits:
+                keys += key, key + CLAIM
         self._stored.update((yield keys))
-        for echo in echoes:
-            self._match(echo, _exact_keys(echo))
+        for echo, own in zip(echoes, exact, strict=True):
+            self._match(echo, own)
         yield from self._by_place([echo for echo in texts if echo.start not in self._records])
 
         # The key of a call is as it always was, unless its owner is now another.
@@ -62,7 +76,8 @@ class Lookup:
             if visit and visit.name:
                 record = self._records.get(echo.start)
                 own_name = record.conversation if record and echo.said.unique else ""
-                return Landmark(echo, key, visit, self._follows_own_call(echo), own_name)
+                claim = self._stored.get(key + CLAIM)
+                return Landmark(echo, key, visit, self._follows_own_call(echo), own_name, claim)
         return None
 
     def signed_policy(self, found: Found, mode: str, policy: Policy) -> Asking[Policy]:
@@ -118,18 +133,25 @@ class Lookup:
 
     def _first_visit(self, echo: Echo) -> tuple[bytes, Visit | None]:
         """The first visit at the place that decides, and its key."""
+        key = self._deciding_place(echo)
+        return key, records.decode(self._stored.get(key), Visit)
+
+    def _deciding_place(self, echo: Echo) -> bytes:
+        """The key of the first of its places that has a visit, or nothing."""
         keys = echo.keys.visits
         if echo.call_before and not self._follows_own_call(echo):
             keys = keys[1:]
-        key = next((key for key in keys if key in self._stored), b"")
-        return key, records.decode(self._stored.get(key), Visit)
+        for key in keys:
+            if key in self._stored:
+                return key
+        return b""
 
     def _follows_own_call(self, echo: Echo) -> bool:
         """An example that an app pastes into every chat looks as random, but was not made here."""
         return echo.call_before + CALL_VISIT in self._stored
 
     def _is_unknown(self, echo: Echo) -> bool:
-        return echo.start not in self._records and not self._first_visit(echo)[0]
+        return echo.start not in self._records and not self._deciding_place(echo)
 
 
 def _exact_keys(echo: Echo) -> tuple[bytes, ...]:

@@ -23,7 +23,7 @@ def find(history: History, unknown: list[Echo], owner: bytes) -> Asking[dict[int
         calls = [digests.call_key(owner, echo.blocks) for echo in echoes]
     seen = yield [call + CALL_VISIT for call in calls if call]
     source = b"".join([owner, *[echo.keys.exact[0] + echo.keys.context for echo in echoes], *seen])
-    each = _OLD_KEYS.get(source, lambda: _keys(history, echoes, owner, seen))
+    each = _OLD_KEYS.get(source, _keys, history, echoes, owner, seen)
     old_keys = {echo.start: keys for echo, keys in zip(echoes, each, strict=True)}
 
     wanted = []

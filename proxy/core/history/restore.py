@@ -6,7 +6,8 @@ the caller's version, with its cache marker. Only the splitting of joined text i
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from proxy.core.history.keys import Echo
 from proxy.core.history.lookup import Found
@@ -25,8 +26,7 @@ from proxy.core.wire.blocks import (
 from proxy.core.wire.codec import Json, plain
 
 
-@dataclass(slots=True)
-class Unfinished:
+class Unfinished(Struct):
     """A prefill or a paused reply at the end of a request. The coming reply continues it."""
 
     #: Its blocks as the caller sent them.
@@ -37,8 +37,7 @@ class Unfinished:
     record: ReplyRecord | None = None
 
 
-@dataclass(slots=True)
-class Restored:
+class Restored(Struct):
     #: The history as the model should see it, up to the unfinished reply if there is one.
     messages: list[Json] = field(default_factory=list)
     unfinished: Unfinished = field(default_factory=Unfinished)

@@ -8,7 +8,7 @@ two chats are word for word the same so far, the second leaves its visit on a wa
 that goes on then claims one of them, so twins keep a name each, on any worker.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from proxy.core.history import records
 from proxy.core.history.digests import digest
@@ -21,7 +21,7 @@ _DAY, _A_WHILE = 86400, 600
 _LIST_LENGTH = 48
 
 
-class Arrival(NamedTuple):
+class Arrival(Struct, frozen=True):
     """What the core can't know of a request by itself."""
 
     #: In seconds since 1970.
@@ -32,7 +32,7 @@ class Arrival(NamedTuple):
     is_turn: bool = True
 
 
-class Landmark(NamedTuple):
+class Landmark(Struct, frozen=True):
     """The reply that a chat takes its name from, and the first visit at its place."""
 
     echo: Echo
@@ -41,6 +41,8 @@ class Landmark(NamedTuple):
     follows_own_call: bool
     #: The name in its record, if a signature or a server call shows that record to be its own.
     own_name: str
+    #: The claim on that visit, if there was one when the history was looked up.
+    claim: bytes | None
 
 
 def keep(new: dict[bytes, bytes]) -> Asking[None]:
@@ -69,9 +71,13 @@ def claim_name(history: History, start: Landmark, arrival: Arrival) -> Asking[st
     if not start.follows_own_call:
         request = digest(request, (later[0].given if later else history.given).exact)
 
+    stored = {start.key + CLAIM: start.claim} if start.claim else {}
+
     def claim(key: bytes, visit: Visit) -> Asking[bool]:
-        there_first = yield {key + CLAIM: dumps(Claim(visit.made, request, arrival.new_name))}
-        holder = records.decode(there_first.get(key + CLAIM), Claim)
+        if key + CLAIM not in stored:
+            ours = Claim(visit.made, request, arrival.new_name)
+            stored.update((yield {key + CLAIM: dumps(ours)}))
+        holder = records.decode(stored.get(key + CLAIM), Claim)
         return holder is None or (start.follows_own_call and holder.way == request)
 
     # Nearly always there is no twin, and the first visit is this chat's own.
@@ -81,7 +87,7 @@ def claim_name(history: History, start: Landmark, arrival: Arrival) -> Asking[st
         return first.name
 
     visits = yield from _candidates(start, arrival.now)
-    stored = yield [key + CLAIM for key in visits]
+    stored.update((yield [key + CLAIM for key in visits if key + CLAIM not in stored]))
     claims = {key: records.decode(stored.get(key + CLAIM), Claim) for key in visits}
     repeated = [visits[key].name for key, each in claims.items() if each and each.way == request]
     if repeated and later and later[0].is_finished:  # it claimed this when it was answered
@@ -134,4 +140,5 @@ def _join_list(place: bytes, visit: Visit, now: float) -> Asking[None]:
 
 
 def _list(place: bytes, span: int, now: float, length: int = _LIST_LENGTH) -> list[bytes]:
-    return [b"%b%d.%d.%d" % (place, span, now // span, n) for n in range(length)]
+    start = b"%b%d.%d." % (place, span, now // span)
+    return [b"%b%d" % (start, position) for position in range(length)]

@@ -60,7 +60,8 @@ class Account:
 
     def settle(self, usage: Mapping[str, int]) -> None:
         """Take in a turn's billed tokens, whether or not it had markers."""
-        size = sum(count for name, count in usage.items() if name.endswith("input_tokens"))
+        cached = usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"]
+        size = usage["input_tokens"] + cached
         gain = saving(usage) + _ALLOWANCE * size
         self.credit = min(self.credit + gain, max(self.credit, _MOST_CREDIT * size))
 
@@ -77,8 +78,7 @@ def is_alive(written: float, now: float) -> bool:
 
 def decide(request: Request, has_tools: bool) -> str:
     """`added` if the request is to get markers. Or else why not: `own` or `one_shot`."""
-    parts = chain(request.fields.values(), (each.get("content") for each in request.messages[::-1]))
-    if request.get("cache_control") or any(map(_has_marker, parts)):
+    if request.mentions_cache and _has_own_markers(request):
         return "own"
     # A cache write costs a quarter more, which pays only if the conversation goes on.
     is_opening = "assistant" not in request.roles[:-1] and not request.table("thread")
@@ -169,6 +169,11 @@ def _marked(
         if not (is_blank or block.get("defer_loading") or refused(block)):
             return [*blocks[:at], block | _MARKER, *blocks[at + 1 :]]
     return None
+
+
+def _has_own_markers(request: Request) -> bool:
+    parts = chain(request.fields.values(), (each.get("content") for each in request.messages[::-1]))
+    return bool(request.get("cache_control")) or any(map(_has_marker, parts))
 
 
 def _has_marker(part: object) -> bool:

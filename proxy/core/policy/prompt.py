@@ -50,17 +50,11 @@ class Policy:
 
     @cached_property
     def tool_json(self) -> bytes:
-        """This and the next are the same in every request, so they are encoded once."""
+        """It is the same in every request, so it is encoded once."""
         return dumps(self.tool)
 
-    @cached_property
-    def system_blocks(self) -> dict[str, bytes]:
-        """The prompt's block, for each mode that has a prompt."""
-        native = self.prompt if self.native is None else self.native
-        prompts = {"tool": self.prompt, "native": native}
-        return {
-            mode: dumps({"type": "text", "text": text}) for mode, text in prompts.items() if text
-        }
+    def prompt_for(self, mode: str) -> str:
+        return self.native if mode == "native" and self.native is not None else self.prompt
 
 
 BARE = Policy("none", summary="The bare tool, with no prompt")
@@ -159,8 +153,8 @@ def inject(
         request.fields["tools"] = appended(request.fields.get("tools"), policy.tool_json)
         if _rules_out_thinking(request.table("tool_choice")):
             noted.append(notes.FORCED_CHOICE)
-    if block := policy.system_blocks.get(mode):
-        _add_to_system(request, block)
+    if prompt := policy.prompt_for(mode):
+        _add_to_system(request, prompt)
     added = Injection(
         mode,
         policy.name,
@@ -179,12 +173,12 @@ def _rules_out_thinking(choice: Json) -> bool:
     return kind == "none" or (kind == "tool" and choice.get("name") != THINK)
 
 
-def _add_to_system(request: Request, block: bytes) -> None:
+def _add_to_system(request: Request, prompt: str) -> None:
     """It goes last, because Claude Code's first system block must stay first."""
     system = request.get("system") or []
     # The API takes a blank system prompt as a string, but not as a block.
     blocks = [] if type(system) is str and system.isspace() else as_blocks(system)
-    request.fields["system"] = appended(blocks, block)
+    request.fields["system"] = [*blocks, {"type": "text", "text": prompt}]
 
 
 _MIN_BUDGET = 1024  # the least that the API takes

@@ -1,9 +1,12 @@
 """What to store about a finished turn, so that a later one can restore it."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.core.history import digests, records
+from proxy.core.history.digests import Said
 from proxy.core.history.keys import EARLY, Chain, policy_keys, thread_key
 from proxy.core.history.records import PolicyRecord, ReplyRecord, Step, ThreadRecord, Visit
 from proxy.core.history.restore import Unfinished, is_said
@@ -24,8 +27,7 @@ from proxy.core.wire.rounds import Round, wants_results
 from proxy.core.wire.sse import BrokenStream
 
 
-@dataclass(slots=True)
-class _WholeTurn:
+class _WholeTurn(Struct):
     """A finished turn, from both sides."""
 
     #: What the model wrote and was told, with the unfinished reply that it went on from.
@@ -41,7 +43,7 @@ class _WholeTurn:
 
 
 def finished_records(
-    plan: Plan, transcript: Transcript, reply: Reply, first: Round, last: Round
+    plan: Plan, transcript: Transcript, reply: Reply, said: Said | None, first: Round, last: Round
 ) -> dict[bytes, bytes]:
     """`last` is the round that ended the turn, which the transcript does not have yet."""
     # A round may call both `think` and the caller's tools. The think results are stored, and
@@ -60,7 +62,7 @@ def finished_records(
         last_id=str(last.message.get("id")) if all_answered else None,
         cached=_is_cached(plan, last),
     )
-    return _turn_records(plan, turn)
+    return _turn_records(plan, turn, said)
 
 
 def early_records(plan: Plan, transcript: Transcript, running: Round) -> dict[bytes, bytes]:
@@ -91,14 +93,16 @@ def paused_records(plan: Plan, transcript: Transcript, reply: Reply) -> dict[byt
 
 
 def _is_cached(plan: Plan, last: Round) -> bool:
-    has_paid = plan.cache == "added" and cache.saving(usage.billed([last.usage])) > 0
-    return plan.bets_on_cache or has_paid
+    if plan.bets_on_cache:
+        return True
+    return plan.cache == "added" and cache.saving(usage.billed([last.usage])) > 0
 
 
-def _turn_records(plan: Plan, turn: _WholeTurn) -> dict[bytes, bytes]:
+def _turn_records(plan: Plan, turn: _WholeTurn, said: Said | None = None) -> dict[bytes, bytes]:
+    """`said` has the digests of the reply, if they have been worked out."""
     options, start = plan.options, plan.start
     shown = plan.unfinished.echo + turn.content
-    said = digests.of_reply(options.owner, shown)
+    said = said or digests.of_reply(options.owner, shown)
     stored = {}
     # The API refuses an empty reply in a history, so no caller will send one back.
     if is_said(shown):

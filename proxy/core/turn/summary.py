@@ -1,14 +1,11 @@
 """Fill in a turn's log entry: what it was given, what its rounds cost, and what the caller got."""
 
-from contextlib import suppress
-
+from proxy.core.history.digests import Said
 from proxy.core.plan import Plan
 from proxy.core.turn import content
 from proxy.core.turn.entry import Link, Refusal, TurnEntry, Usage
-from proxy.core.turn.reply import Reply
 from proxy.core.wire import usage
 from proxy.core.wire.rounds import Round
-from proxy.core.wire.sse import BrokenStream
 
 
 def add_plan(entry: TurnEntry, plan: Plan) -> None:
@@ -35,18 +32,17 @@ def add_rounds(entry: TurnEntry, rounds: list[Round], finished: bool) -> None:
     uncounted = finished and not rounds[-1].usage  # some compatible servers count nothing
     if not uncounted or any(round_.usage for round_ in rounds):
         entry.usage = Usage(**usage.billed([round_.usage for round_ in rounds]))
-        entry.hidden_usage = Usage(**usage.billed(hidden))
+        entry.hidden_usage = Usage(**usage.billed(hidden)) if hidden else Usage()
         entry.usage_incomplete |= uncounted
 
 
-def add_ending(entry: TurnEntry, plan: Plan, last: Round, reply: Reply) -> None:
-    """For a turn that has finished."""
+def add_ending(entry: TurnEntry, plan: Plan, last: Round, said: Said | None) -> None:
+    """For a turn that has finished. `said` is None if its reply could not be read."""
     entry.tool_calls = tuple([str(call.start("name")) for call in last.shown_calls()])
     entry.stop_reason = last.stop_reason
     entry.refusal = refusal_in(last)
-    if link := entry.link:
-        with suppress(BrokenStream):  # A stream that is only passed on may hold anything.
-            entry.link = Link(link.follows, link.request, plan.start.reply(reply.content()))
+    if said and entry.link:
+        entry.link = Link(entry.link.follows, entry.link.request, plan.start.reply(said))
 
 
 def refusal_in(round_: Round) -> Refusal | None:

@@ -13,10 +13,12 @@ TOO_DEEP = "the request's JSON nests too deeply. Keep it within 500 levels."
 class Request:
     """Raises `ApiError` for broken JSON, and `WrongShape` for a body to pass on unchanged."""
 
-    __slots__ = ("fields", "messages", "model", "roles", "size")
+    __slots__ = ("fields", "mentions_cache", "messages", "model", "roles", "size")
 
     def __init__(self, body: bytes) -> None:
         self.size = len(body)
+        #: If not, no block has a cache marker. Most markers stand near the end.
+        self.mentions_cache = body.rfind(b'"cache_control"') >= 0
         try:
             self.fields, self.messages = codec.split(body)
             self.roles = [role(message) for message in self.messages]
@@ -37,7 +39,7 @@ class Request:
 
     def table(self, key: str) -> Json:
         """A top-level field that is an object, or an empty one."""
-        return self.get(key, dict) or {}
+        return (key in self.fields and self.get(key, dict)) or {}
 
     @property
     def user_id(self) -> object:
