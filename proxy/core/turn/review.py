@@ -87,6 +87,8 @@ class Reviews:
         self._rounds = rounds
         #: Each check, after the call or the text that it is about.
         self._checks: list[tuple[Block | str, GuardCheck]] = []
+        #: What became of the calls of held rounds, once the log has asked.
+        self._fates: dict[Block, str] = {}
         #: The globs of `check_before`, until it has held a call.
         self._to_check = plan.injection.check_before
         #: What the latest review is about.
@@ -270,7 +272,9 @@ class Reviews:
             if not has_ended or round_.stop_reason == "refusal":
                 continue
             if isinstance(subject, Block) and round_.callers_calls():
-                return _fate_of(subject, before, round_)
+                if subject not in self._fates:
+                    self._fates |= _fates(before.callers_calls(), round_.callers_calls())
+                return self._fates[subject]
             if isinstance(subject, str) and _text_in(round_).strip():
                 return "repeated" if _text_in(round_) == subject else "changed"
         if self.gave_up:
@@ -331,16 +335,28 @@ def _as_part(subject: Block | str, with_content: bool) -> Part:
     return Part("text", name=REPLY, text=subject if with_content else None)
 
 
-def _fate_of(call: Block, held: Round, later: Round) -> str:
-    """Whether a later round's calls have `repeated`, `changed` or `dropped` a held one."""
-    before = [_request_of(each) for each in held.callers_calls()]
-    after = [_request_of(each) for each in later.callers_calls()]
-    if _request_of(call) in after:
-        return "repeated"
-    # To make again a call that stood beside this one is not to change this one.
-    new_tools = [tool for tool, given in after if (tool, given) not in before]
-    return "changed" if call.tool in new_tools else "dropped"
+def _fates(held: list[Block], later: list[Block]) -> dict[Block, str]:
+    """Whether later calls have `repeated`, `changed` or `dropped` each of the held ones.
+
+    A new call is a change of one held call at most: the one that it has most in common with.
+    """
+    before, after = [*map(_request_of, held)], [*map(_request_of, later)]
+    fates = {call: "repeated" if _request_of(call) in after else "dropped" for call in held}
+    new = {call for call in later if _request_of(call) not in before}
+    pairs = [(old, call) for old in held for call in later if old.tool == call.tool]
+    for old, call in sorted(pairs, key=lambda pair: -_arguments_in_common(*pair)):
+        if fates[old] == "dropped" and call in new:
+            fates[old] = "changed"
+            new.remove(call)
+    return fates
 
 
 def _request_of(call: Block) -> tuple[object, object]:
     return call.tool, call.value()["input"]
+
+
+def _arguments_in_common(one: Block, other: Block) -> int:
+    ours, theirs = one.value()["input"], other.value()["input"]
+    if not isinstance(ours, dict) or not isinstance(theirs, dict):
+        return 0
+    return sum(name in theirs and theirs[name] == value for name, value in ours.items())
