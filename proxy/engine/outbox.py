@@ -159,11 +159,11 @@ class Outbox:
 
     async def wait(self, ticket: Ticket) -> None:
         """Wait until the entry is in the log, unless the queue is stuck."""
-        self._write()
         if ticket.done or self._is_stuck():
             return
         written = self._loop.create_future()
         self._waiting[ticket] = written, monotonic()
+        self._loop.call_soon(self._write)  # other replies that end just now join the batch
         await written
 
     def fault(self, fault: Fault) -> None:

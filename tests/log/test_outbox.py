@@ -73,6 +73,17 @@ async def test_lines_that_come_during_a_slow_write_share_the_next(disk):
     assert len(disk.batches) == 2
 
 
+async def test_replies_that_end_together_share_a_write(disk):
+    box = Outbox(disk, [])
+
+    async def end(number):
+        await box.wait(box.put(turn_entry(id=str(number)), PLAIN, []))
+
+    await asyncio.gather(*map(end, range(50)))
+    assert [len(batch) for batch in disk.batches] == [50]
+    await box.close()
+
+
 async def test_behind_a_blocked_disk_the_queue_is_bounded_and_losses_are_counted(disk, monkeypatch):
     monkeypatch.setattr(outbox, "MOST_BYTES", 30_000)
     monkeypatch.setattr(outbox, "_BLOCKED_SECONDS", 0.01)
