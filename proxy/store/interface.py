@@ -1,4 +1,4 @@
-"""What a store does, and the deadline that keeps a bad one from holding requests up."""
+"""What a store does, and what keeps a bad one from holding requests up."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -50,12 +50,12 @@ def refresh_after(lifetime: float) -> float:
 
 
 class Store:
-    """A backend under deadlines. Reads and writes have one each: a lock stops only the writes."""
+    """A backend as turns use it. Reads and writes fail apart, since a lock stops only writes."""
 
     def __init__(self, backend: Backend, timeout: float) -> None:
         self.backend = backend
-        self._reads = _Deadline(timeout)
-        self._writes = _Deadline(timeout)
+        self._reads = _Patience(timeout)
+        self._writes = _Patience(timeout)
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         return await self._reads.run(self.backend.get, keys)
@@ -64,8 +64,8 @@ class Store:
         return await self._writes.run(self.backend.put, records)
 
 
-class _Deadline:
-    """Calls that keep missing it are not tried for as long again."""
+class _Patience:
+    """Calls that keep missing their deadline are not tried for as long again."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout

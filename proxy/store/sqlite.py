@@ -164,7 +164,7 @@ _QUERY_STEP = 20
 _MOST_TO_RENEW = 10_000
 _INSERT = "INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)"
 # Writing a live record again is a use of it. An expired one is as good as gone.
-_PUT = """
+_WRITE_AGAIN = """
     INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) DO UPDATE SET
         expires = ?3,
         written = CASE WHEN expires > ?2 THEN written ELSE ?2 END,
@@ -297,9 +297,12 @@ def _write(
     rows = [
         (bytearray(key), now, now + lifetime, bytearray(value)) for key, value in records.items()
     ]
-    if _change(_INSERT, rows, db) == len(rows):
-        return {}
-    _change(_PUT, [(*row, refresh_after(lifetime)) for row in rows], db)
+    with db:
+        if len(rows) > 1:  # most turns write one, and a statement is a transaction by itself
+            db.execute("BEGIN")
+        if db.executemany(_INSERT, rows).rowcount == len(rows):
+            return {}
+        db.executemany(_WRITE_AGAIN, [(*row, refresh_after(lifetime)) for row in rows])
     stored = [row for key in records for row in _read([key], 0, db)]
     return {key: first for key, _, first in stored if first != records[key]}
 
@@ -319,8 +322,7 @@ def _batch_between(
 def _change(statement: str, rows: Sequence[tuple[object, ...]], db: sqlite3.Connection) -> int:
     """Run it for all the rows in one transaction. Returns how many records changed."""
     with db:
-        if len(rows) > 1:  # a single statement is a transaction by itself
-            db.execute("BEGIN")
+        db.execute("BEGIN")
         return db.executemany(statement, rows).rowcount
 
 

@@ -54,6 +54,16 @@ async def test_renewals_that_wait_for_the_writer_are_bounded(opened, monkeypatch
         assert db.execute(*renewed).fetchone() == (5,)
 
 
+async def test_a_write_that_fails_halfway_stores_nothing(opened, tmp_path):
+    await opened(store_days=1e-9).put({b"expired": b"old"})
+    with closing(sqlite3.connect(tmp_path / "turns.db")) as db:
+        db.execute("CREATE TRIGGER no BEFORE UPDATE ON records BEGIN SELECT RAISE(FAIL, 'no'); END")
+    store = opened()
+    with pytest.raises(StoreError):
+        await store.put({b"new": b"1", b"expired": b"2"})
+    assert await store.get([b"new", b"expired"]) == {}
+
+
 def holders(folder):
     """In a process of its own, since reading a database's file here would drop SQLite's locks."""
     found = subprocess.run(["grep", "-rlF", SECRET, folder], capture_output=True, text=True)
