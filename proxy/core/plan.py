@@ -284,7 +284,7 @@ def _plan_cache(plan: Plan, request: Request, is_cached: bool) -> None:
         plan.cache = "unpaid"
     else:
         plan.bets_on_cache = not is_cached
-        plan.unmarked = cache.mark_system(request)
+        plan.unmarked = _packed(cache.mark_system(request))
 
 
 def _keep_reminders(plan: Plan, messages: list[Json]) -> None:

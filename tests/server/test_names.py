@@ -63,10 +63,12 @@ async def test_customers_who_start_from_one_opening_with_a_call_part(proxy, upst
 
 
 @pytest.mark.parametrize("mode", ["on", "off"])
-async def test_a_chat_keeps_its_name_after_a_prefill(start, mode):
-    proxy = await start(think=mode)
+@pytest.mark.parametrize("rest", [["Hello."], []])
+async def test_a_chat_keeps_its_name_after_a_prefill(start, upstream, mode, rest):
+    proxy, whole = await start(think=mode), "".join(["Well:", *rest])
+    upstream.will(reply(*rest))
     await post(proxy.url, request("Hi", {"role": "assistant", "content": "Well:"}))
-    await post(proxy.url, request("Hi", {"role": "assistant", "content": "Well:Hello."}, "More"))
+    await post(proxy.url, request("Hi", {"role": "assistant", "content": whole}, "More"))
     first, second = proxy.log("turn")
     assert first["conversation"] == second["conversation"]
 

@@ -8,7 +8,6 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from proxy.core.history import digests
 from proxy.core.history.digests import Said
 from proxy.core.history.keys import Chain, History, Scope
 from proxy.core.wire.codec import Json
@@ -30,10 +29,6 @@ class Start(Struct, frozen=True):
     def request(self) -> str:
         """The same for a request that is sent again."""
         return self._for_the_log(self.last_reply + self.chain.place + b"request")
-
-    def said(self, blocks: list[Json]) -> Said:
-        """The digests of the whole reply, if this turn adds these blocks to it."""
-        return digests.of_reply(self.scope.owner, self.begun + blocks)
 
     def reply(self, said: Said) -> str:
         return self._for_the_log(self.chain.after_reply(said).place)

@@ -32,7 +32,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 
-from proxy.core.history.digests import Said
 from proxy.core.plan import Plan
 from proxy.core.turn import content, giving_up, remember, review, summary, transcript
 from proxy.core.turn.actions import Action, Failed, Finished, NextRound, Note, Send, Thought
@@ -83,7 +82,6 @@ class TurnMachine:
         self._reviews = Reviews(plan, self._rounds)
         #: The JSON of the round that has just ended, if it had any.
         self._body = b""
-        self._digests: Said | None = None
         #: Whether the reply passes as it comes, whether the reader has given up on it, and its
         #: bytes that have yet to go out.
         self._relays = self._is_unreadable = False
@@ -201,7 +199,7 @@ class TurnMachine:
         summary.add_plan(entry, self._plan)
         summary.add_rounds(entry, self._rounds, finished)
         if finished:
-            summary.add_ending(entry, self._plan, self._reader.round, self._said())
+            summary.add_ending(entry, self._plan, self._reader.round, self._reply)
         entry.guards = self._reviews.checks(finished, entry.has_content)
         entry.withheld = self._reviews.withheld(entry.has_content)
         if entry.content and (finished or partly_sent):
@@ -209,13 +207,6 @@ class TurnMachine:
             entry.content.output = content.of_reply(self._rounds, closing, finished)
         if entry.content and not (entry.tool_calls or entry.guards):
             entry.content.tools = None  # they are long, and only a judged call needs them
-
-    def _said(self) -> Said | None:
-        """The digests of the finished reply, for its records and for its link."""
-        if self._digests is None:
-            with suppress(BrokenStream):  # a stream that is only passed on may hold anything
-                self._digests = self._plan.start.said(self._reply.content())
-        return self._digests
 
     def _new_reader(self, first: bool) -> RoundReader:
         limit = self._line_limit
@@ -389,7 +380,7 @@ class TurnMachine:
     def _finish(self, round_: Round) -> None:
         first = opening_round(self._rounds)
         records = remember.finished_records(
-            self._plan, self._transcript, self._reply, self._said(), first, round_
+            self._plan, self._transcript, self._reply, first, round_
         )
         self._reply.release()
         if self._relays:

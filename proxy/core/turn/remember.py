@@ -32,8 +32,9 @@ class _WholeTurn(Struct):
 
     #: What the model wrote and was told, with the unfinished reply that it went on from.
     steps: list[Step]
-    #: The blocks that the caller got.
-    content: list[Json]
+    #: The blocks that the caller now has of that reply, and their digests.
+    shown: list[Json]
+    said: Said
     #: The message id that the caller got.
     shown_id: str
     #: The id that a thread goes on from, or None if it stands at a call that has no answer.
@@ -43,7 +44,7 @@ class _WholeTurn(Struct):
 
 
 def finished_records(
-    plan: Plan, transcript: Transcript, reply: Reply, said: Said | None, first: Round, last: Round
+    plan: Plan, transcript: Transcript, reply: Reply, first: Round, last: Round
 ) -> dict[bytes, bytes]:
     """`last` is the round that ended the turn, which the transcript does not have yet."""
     # A round may call both `think` and the caller's tools. The think results are stored, and
@@ -57,12 +58,13 @@ def finished_records(
     all_answered = len(step.results) == sum(block.think for block in last.blocks)
     turn = _WholeTurn(
         transcript.steps(),
-        reply.content(),
+        plan.start.begun + reply.content(),
+        reply.said(plan.start),
         shown_id=str(first.message.get("id")),
         last_id=str(last.message.get("id")) if all_answered else None,
         cached=_is_cached(plan, last),
     )
-    return _turn_records(plan, turn, said)
+    return _turn_records(plan, turn)
 
 
 def early_records(plan: Plan, transcript: Transcript, running: Round) -> dict[bytes, bytes]:
@@ -77,9 +79,10 @@ def early_records(plan: Plan, transcript: Transcript, running: Round) -> dict[by
         for position, block in enumerate(step.content)
         if position not in step.hidden
     ]
-    if not (call := digests.call_key(plan.options.owner, shown)):
+    said = digests.of_reply(plan.options.owner, shown)
+    if not (call := said.call):
         return {}  # its key covers its words, which may go on
-    turn = _WholeTurn(steps, shown, "", None, _is_cached(plan, running))
+    turn = _WholeTurn(steps, shown, said, "", None, _is_cached(plan, running))
     stored = _turn_records(replace(plan, thread=None, unfinished=Unfinished()), turn)
     if call in stored:  # records never change, so that key is left to the whole reply
         stored[call + EARLY] = stored.pop(call)
@@ -88,7 +91,8 @@ def early_records(plan: Plan, transcript: Transcript, running: Round) -> dict[by
 
 def paused_records(plan: Plan, transcript: Transcript, reply: Reply) -> dict[bytes, bytes]:
     """For a turn whose thread was lost. Its position is left out, so the next request misses it."""
-    turn = _WholeTurn(transcript.steps(), reply.content(), shown_id="", last_id=None)
+    shown, said = plan.start.begun + reply.content(), reply.said(plan.start)
+    turn = _WholeTurn(transcript.steps(), shown, said, shown_id="", last_id=None)
     return _turn_records(replace(plan, thread=None), turn)
 
 
@@ -98,11 +102,8 @@ def _is_cached(plan: Plan, last: Round) -> bool:
     return plan.cache == "added" and cache.saving(usage.billed([last.usage])) > 0
 
 
-def _turn_records(plan: Plan, turn: _WholeTurn, said: Said | None = None) -> dict[bytes, bytes]:
-    """`said` has the digests of the reply, if they have been worked out."""
-    options, start = plan.options, plan.start
-    shown = plan.unfinished.echo + turn.content
-    said = said or digests.of_reply(options.owner, shown)
+def _turn_records(plan: Plan, turn: _WholeTurn) -> dict[bytes, bytes]:
+    options, start, shown, said = plan.options, plan.start, turn.shown, turn.said
     stored = {}
     # The API refuses an empty reply in a history, so no caller will send one back.
     if is_said(shown):

@@ -7,6 +7,9 @@ the stop frame of the last text block is held until later events show whether th
 
 from dataclasses import dataclass, field
 
+from proxy.core.history import digests
+from proxy.core.history.digests import Said
+from proxy.core.history.links import Start
 from proxy.core.plan import Plan
 from proxy.core.wire import sse, usage
 from proxy.core.wire.blocks import THINKING
@@ -46,6 +49,7 @@ class Reply:
         "_out",
         "_renumbers",
         "_round_has_shown",
+        "_said",
         "_separator",
         "_slot_of",
         "_slots",
@@ -68,6 +72,7 @@ class Reply:
         self._hidden_kinds: tuple[str, ...] = ()  # in the current round
         self._untouched = True
         self._round_has_shown = False
+        self._said: Said | None = None
 
     @property
     def untouched(self) -> bool:
@@ -183,6 +188,12 @@ class Reply:
                 value = {**value, "thinking": ""}
             content.append(value)
         return content
+
+    def said(self, start: Start) -> Said:
+        """Its digests, for its records and for its link. Ask only once it is finished."""
+        if self._said is None:
+            self._said = digests.of_reply(start.scope.owner, start.begun + self.content())
+        return self._said
 
     def _start(self, frame: Frame, block: Block) -> None:
         if block.hidden or block.think or block.kind in self._hidden_kinds:

@@ -1,11 +1,14 @@
 """Fill in a turn's log entry: what it was given, what its rounds cost, and what the caller got."""
 
-from proxy.core.history.digests import Said
+from contextlib import suppress
+
 from proxy.core.plan import Plan
 from proxy.core.turn import content
 from proxy.core.turn.entry import Link, Refusal, TurnEntry, Usage
+from proxy.core.turn.reply import Reply
 from proxy.core.wire import usage
 from proxy.core.wire.rounds import Round
+from proxy.core.wire.sse import BrokenStream
 
 
 def add_plan(entry: TurnEntry, plan: Plan) -> None:
@@ -36,13 +39,14 @@ def add_rounds(entry: TurnEntry, rounds: list[Round], finished: bool) -> None:
         entry.usage_incomplete |= uncounted
 
 
-def add_ending(entry: TurnEntry, plan: Plan, last: Round, said: Said | None) -> None:
-    """For a turn that has finished. `said` is None if its reply could not be read."""
+def add_ending(entry: TurnEntry, plan: Plan, last: Round, reply: Reply) -> None:
+    """For a turn that has finished."""
     entry.tool_calls = tuple([str(call.start("name")) for call in last.shown_calls()])
     entry.stop_reason = last.stop_reason
     entry.refusal = refusal_in(last)
-    if said and entry.link:
-        entry.link = Link(entry.link.follows, entry.link.request, plan.start.reply(said))
+    if link := entry.link:
+        with suppress(BrokenStream):  # A stream that is only passed on may hold anything.
+            entry.link = Link(link.follows, link.request, plan.start.reply(reply.said(plan.start)))
 
 
 def refusal_in(round_: Round) -> Refusal | None:
