@@ -120,6 +120,8 @@ async def read_ready(content: StreamReader) -> bytes:
     aiohttp runs its parser again for each HTTP chunk that it hands over, and a stream has a chunk
     for each word. So the chunks are joined first.
     """
+    if content.at_eof():  # the body of a 204 has no buffer at all
+        return content.read_nowait()
     while not (content._buffer or content.is_eof() or content.exception()):
         await content._wait("read_ready")
     if len(content._buffer) > 1:

@@ -57,7 +57,8 @@ def indexed_case(indexed: IndexedLog, name: str, owner: str | None) -> str:
             f"{name!r} was logged without its content, which a case needs. "
             "Start the proxy with --log-content, or set log_content = true."
         )
-    text = json.dumps(case, indent=2, ensure_ascii=False)
+    # A number too large for a float is still its bytes, and goes in as text.
+    text = json.dumps(case, indent=2, ensure_ascii=False, default=lambda raw: bytes(raw).decode())
     return UNSAFE.sub(lambda unsafe: f"\\u{ord(unsafe[0]):04x}", text) + "\n"
 
 

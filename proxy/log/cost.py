@@ -1,9 +1,12 @@
 """What a turn of the log cost, in all and for thinking."""
 
+from typing import Annotated
+
 import msgspec
 
 from proxy.config.clouds import VERTEX
 from proxy.core.turn.entry import JudgeCall, RoundDetail, TurnEntry, Usage
+from proxy.core.wire.usage import LARGEST_COUNT
 from proxy.prices import (
     FREE,
     UNKNOWN,
@@ -23,26 +26,28 @@ _OVERLOADED = 529
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 
+Count = Annotated[int, msgspec.Meta(ge=-LARGEST_COUNT, le=LARGEST_COUNT)]
+
 
 class CacheWrites(msgspec.Struct, frozen=True, gc=False):
-    ephemeral_1h_input_tokens: int | None = None
+    ephemeral_1h_input_tokens: Count | None = None
 
 
 class OutputDetails(msgspec.Struct, frozen=True, gc=False):
-    thinking_tokens: int | None = None
+    thinking_tokens: Count | None = None
 
 
 class ServerToolUse(msgspec.Struct, frozen=True, gc=False):
-    web_search_requests: int | None = None
+    web_search_requests: Count | None = None
 
 
 class RoundUsage(msgspec.Struct, frozen=True, gc=False):
     """One request's `usage` as the upstream gave it, so any part may be missing."""
 
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
     cache_creation: CacheWrites | None = None
     output_tokens_details: OutputDetails | None = None
     server_tool_use: ServerToolUse | None = None

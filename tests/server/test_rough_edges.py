@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import replies
 from tests.support.chat import NEW_MODEL, Chat, outline, post, request, thoughts_in
-from tests.support.proxies import KEY
+from tests.support.proxies import KEY, cli
 from tests.support.replies import Raw, call, reply, stream_of, think, thinking
 from tests.support.upstream import Upstream
 
@@ -124,3 +124,39 @@ async def test_arms_that_go_on_from_one_call_share_no_thought(start, upstream):
     for chat, thoughts in ((first, ["Mine."]), (second, [])):
         await chat.say("More")
         assert thoughts_in(upstream.seen[-1]) == thoughts
+
+
+async def test_a_broken_delta_after_a_hidden_round_ends_in_an_error(proxy, upstream):
+    frames = [*map(replies.frame, events_of(call(order=1)))]
+    at = next(at for at, frame in enumerate(frames) if b"input_json_delta" in frame)
+    frames[at] = frames[at].replace(b'"delta":', b'"delta"')
+    upstream.will(reply(think(SECRET)), Raw(b"".join(frames), "text/event-stream"))
+    answer = await post(proxy.url, request("Hi", stream=True))
+    assert b"event: error" in answer.data and b"message_stop" not in answer.data
+    assert proxy.log("turn")[0]["error"]["status"] == 502
+
+
+@pytest.mark.parametrize(("mode", "status"), [("on", 502), ("off", 204)])
+async def test_a_reply_that_can_have_no_body(start, upstream, mode, status):
+    upstream.will(Raw(b"", status=204))
+    assert (await post((await start(think=mode)).url, request("Hi"))).status == status
+
+
+@pytest.mark.parametrize("field", ["input_tokens", "output_tokens", "cache_read_input_tokens"])
+async def test_a_count_that_no_float_holds_fails_neither_the_turn_nor_stats(proxy, upstream, field):
+    message = Upstream.message(request("Hi"), reply("Hello."))
+    message["usage"][field] = 10**400
+    upstream.will(Raw(json.dumps(message).encode()))
+    assert (await Chat(proxy.url).say("Hi"))["content"] == message["content"]
+    assert proxy.log("turn")[0]["usage"][field] == 0
+    stats = cli("stats", "--json", "--state-dir", proxy.state_dir)
+    assert json.loads(stats.stdout)["total"]["turns"] == 1
+
+
+async def test_a_case_keeps_a_number_that_no_float_holds(start, upstream):
+    message = Upstream.message(request("Hi"), reply(call(amount=12345)))
+    upstream.will(Raw(json.dumps(message).replace(": 12345}", ": 1e999}").encode()))
+    proxy = await start(log_content=True)
+    await post(proxy.url, request("Hi"), {"x-think-conversation": "big"})
+    case = json.loads(cli("case", "big", "--state-dir", proxy.state_dir).stdout)
+    assert case["messages"][-1]["content"][0]["input"] == {"amount": "1e999"}

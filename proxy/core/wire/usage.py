@@ -6,6 +6,8 @@ from typing import Any
 from proxy.core.wire.codec import Json
 
 COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+#: An upstream may report any number. One past this is no count, and no float could hold it.
+LARGEST_COUNT = 2**53
 _CACHE_SIDE = ("cache_creation_input_tokens", "cache_read_input_tokens")
 _OUTPUT_SIDE = ("output_tokens", "output_tokens_details", "server_tool_use")
 
@@ -61,7 +63,7 @@ def thinking_tokens(usage: Json) -> int | None:
     """The part of a round's output that was native thinking, if the upstream says."""
     details = usage.get("output_tokens_details")
     count = details.get("thinking_tokens") if type(details) is dict else None
-    return count if type(count) is int else None
+    return count if type(count) is int and abs(count) <= LARGEST_COUNT else None
 
 
 def _iterations(usage: Json) -> list[Any]:
@@ -73,7 +75,7 @@ def _iterations(usage: Json) -> list[Any]:
 
 def _count(usage: Any, name: str) -> int:
     value = usage.get(name) if type(usage) is dict else 0
-    return value if type(value) is int else 0
+    return value if type(value) is int and abs(value) <= LARGEST_COUNT else 0
 
 
 def _add(first: Any, second: Any) -> Any:
