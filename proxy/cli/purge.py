@@ -7,6 +7,7 @@ import asyncio
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from proxy.cli import options, process
 from proxy.config import Config
@@ -16,8 +17,8 @@ from proxy.errors import UserError
 from proxy.log.erase import Take, erase, visit
 from proxy.log.purge import Selection
 from proxy.log.query import parse_moment
-from proxy.store import StoreError, open_store
-from proxy.store.interface import Backend, TracesRemain
+from proxy.store import Store, StoreError, open_store
+from proxy.store.interface import TracesRemain
 from proxy.text import count, some_of
 
 
@@ -47,10 +48,15 @@ def main(args: Namespace) -> int:
     if config.store.startswith(SQLITE) and not os.path.exists(config.store.removeprefix(SQLITE)):
         raise UserError(f"{config.store}: there is no such store. See --store.")
 
+    if not config.store and not (config.state_dir / "turns.db").exists():
+        process.say(f"{config.state_dir} has no store. If the proxy uses another, add --store.")
+
     store_error = None
     if selection.needs_survey:
         visit(config.state_dir, selection.survey_line)
-        store_error = _with_store(config, lambda store: store.visit(selection.survey_record))
+        store_error = _with_store(
+            config, lambda store: store.backend.visit(selection.survey_record)
+        )
         _check_one_owner(selection)
 
     announce_error = None if args.dry_run else _announce(config, selection)
@@ -60,10 +66,7 @@ def main(args: Namespace) -> int:
     if taken[Take.REASON]:
         outcomes = count(taken[Take.REASON], "outcome")
         print(f"{did} the reason of {outcomes} that could be anyone's.", flush=True)
-    takes = selection.takes_record
-    store_error = store_error or _with_store(
-        config, lambda store: store.visit(takes) if args.dry_run else store.purge(takes)
-    )
+    store_error = store_error or _with_store(config, partial(_take, selection, args.dry_run))
     if store_error:
         undone = "read" if args.dry_run else "purged"
         raise UserError(f"the store was not {undone}: {store_error}. Run purge again.")
@@ -106,6 +109,14 @@ def _announce(config: Config, selection: Selection) -> OSError | None:
     return None
 
 
+async def _take(selection: Selection, dry_run: bool, store: Store) -> None:
+    if dry_run:
+        return await store.backend.visit(selection.takes_record)
+    if marks := selection.marks():
+        await store.put(marks)
+    await store.backend.purge(selection.takes_record)
+
+
 def _say_what_is_left(selection: Selection) -> None:
     if selection.owners and "" not in selection.owners:
         for what, owners in selection.owners_found.items():
@@ -118,11 +129,11 @@ def _say_what_is_left(selection: Selection) -> None:
         )
 
 
-def _with_store(config: Config, work: Callable[[Backend], Awaitable[object]]) -> StoreError | None:
+def _with_store(config: Config, work: Callable[[Store], Awaitable[object]]) -> StoreError | None:
     async def run() -> None:
         store = open_store(config)
         try:
-            await work(store.backend)
+            await work(store)
         finally:
             await store.backend.close()
 

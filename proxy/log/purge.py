@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from proxy.core.history import records
+from proxy.core.history.digests import digest
 from proxy.core.wire.codec import Json
 from proxy.engine import aliases
 from proxy.engine.purges import Purge
@@ -14,6 +15,8 @@ from proxy.log.erase import Take
 
 #: The suffix of its name, or its tag in a record that has no name; and its owner.
 _Conversation = tuple[str, str]
+#: Stands in a record's stamp for a user who has been purged. No digest is this short.
+_GONE = "purged"
 
 
 class Selection:
@@ -46,6 +49,8 @@ class Selection:
         self._conversations: set[_Conversation] = set()
         #: Every conversation that has a turn or a record, and so is known to be someone's or not.
         self._known: set[_Conversation] = set()
+        #: Those of them that have a record with no user, by their tag.
+        self._without_user: set[_Conversation] = set()
         self._taken: set[int] = set()
 
     @property
@@ -56,6 +61,21 @@ class Selection:
     def of_running_turns(self) -> Purge:
         now = time.time()
         return Purge.of(min(now, self._before or now), self._names, self.users, self.owners)
+
+    def marks(self) -> dict[bytes, bytes]:
+        """Records to write first, for the users' conversations that keep some turns.
+
+        Without them, a later purge on another replica would take such a chat for nobody's.
+        """
+        marks: dict[bytes, bytes] = {}
+        if self._before is not None:  # the users' newer records stay, and say whose a chat is
+            return marks
+        for tag, owner in self._conversations & self._without_user:
+            is_named = not self._names or tag in self._by_tag
+            if is_named and (not self.owners or owner in self.owners):
+                key = digest(b"purged", tag.encode(), owner.encode())
+                marks[key] = records.Stamp(owner, _GONE).put_on(records.placeholder(tag))
+        return marks
 
     def survey_line(self, line: Json) -> None:
         """Call it for every line, and `survey_record` for every record, before taking any."""
@@ -73,8 +93,10 @@ class Selection:
         owner, user = records.Stamp.of(record)
         if tag := records.tag_of(record):  # a reply with no hidden round leaves only this
             self._know(tag, owner)
-            if user in self.users:
+            if user in self.users or user == _GONE:
                 self._conversations.add((tag, owner))
+            elif self.users and not user:
+                self._without_user.add((tag, owner))
         if (stored := records.conversation_of(record)) is None:
             return
         if wanted := self._wanted_as(stored):
@@ -86,9 +108,17 @@ class Selection:
 
     def takes_line(self, line: Json) -> Take | None:
         name, owner, user = _text(line, "conversation"), _text(line, "owner"), _user_of(line)
-        if not self._fits(name, _written(line)) or (self.owners and owner not in self.owners):
+        if not self._fits(name, _written(line)):
             return None
+        if self.owners and owner not in self.owners:
+            # An outcome may have been posted without its owner's header, and match nothing.
+            is_stray = not (owner or user or _conversation(name, "") & self._known)
+            return Take.REASON if self.users and is_stray and line.get("reason") else None
         if not self.users or user in self.users or _text(line, "id") in self._turns:
+            return Take.LINE
+        # An import or a press names one user of its conversation, which may have had others.
+        is_guess = line.get("source") in ("import", "viewer")
+        if is_guess and _conversation(name, owner) & self._conversations:
             return Take.LINE
         if user:
             return None
@@ -100,7 +130,7 @@ class Selection:
 
     def _takes_outcome(self, outcome: Json, name: str, owner: str) -> Take | None:
         """For one that does not say whose it is, when users are wanted."""
-        conversation = {(aliases.suffix(name), owner), (records.tag(name), owner)}
+        conversation = _conversation(name, owner)
         if conversation & self._conversations:
             return Take.LINE
         if conversation & self._known:  # even if it is a ticket with a wanted user's number
@@ -155,6 +185,11 @@ class Selection:
             self.owners_found[f"the user {self.users[user]}"].add(owner)
             if name:
                 self._conversations.add((aliases.suffix(name), owner))
+
+
+def _conversation(name: str, owner: str) -> set[_Conversation]:
+    """As the log knows it, and as a record without a name does."""
+    return {(aliases.suffix(name), owner), (records.tag(name), owner)}
 
 
 def _spellings(stored: str) -> tuple[str, ...]:

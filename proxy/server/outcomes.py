@@ -96,16 +96,17 @@ def _read(body: bytes) -> _Posted:
     fields = loads_or_none(body.removeprefix(b"\xef\xbb\xbf"))
     if type(fields) is not dict:
         raise ApiError(400, f"the body is not a JSON object. {_EXAMPLE}")
-    conversation, user_id = _name(fields.get("conversation")), _name(fields.get("user_id"))
-    if not conversation and not user_id:
+    # A name comes to the proxy in a header, which loses the spaces around it. A user's id does not.
+    conversation, user_id = _id(fields.get("conversation")).strip(), _id(fields.get("user_id"))
+    if not conversation and not user_id.strip():
         raise ApiError(400, f"give conversation or user_id, as text. {_EXAMPLE}")
     if type(success := fields.get("success")) is not bool:
         raise ApiError(400, f"success must be true or false, without quotes. {_EXAMPLE}")
     if not isinstance(reason := fields.get("reason"), str | None):
         raise ApiError(400, f"reason must be text. {_EXAMPLE}")
-    return _Posted(conversation, user_id, success, reason)
+    return _Posted(conversation or None, user_id or None, success, reason)
 
 
-def _name(value: object) -> str | None:
-    """A header loses the spaces around it, and a ticket's id is often a number."""
-    return str(value).strip() or None if type(value) in (str, int) else None
+def _id(value: object) -> str:
+    """An id is often a number."""
+    return str(value) if type(value) in (str, int) else ""

@@ -161,3 +161,64 @@ async def test_a_reason_goes_from_a_replica_that_had_none_of_the_turns(
         await purge(replicas[number].state_dir, "--user=ann", f"--store={store}")
     left = all_bytes(replicas[1].state_dir)
     assert b"<ann>" not in left and b"<bob>" in left
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("title_goes_to", [0, 1])
+async def test_a_title_call_with_no_user_keeps_no_reason_on_another_replica(
+    start, upstream, tmp_path, order, title_goes_to
+):
+    store = f"sqlite:///{tmp_path}/shared.sqlite"
+    replicas = [await start(state_dir=tmp_path / name, store=store) for name in "ab"]
+    upstream.model = lambda _: reply("Noted.")
+    await ask(replicas[0], "ann", "ann's")
+    for name in ("ann's", "nobody's"):
+        await post(replicas[title_goes_to].url, request("A title"), {"x-think-conversation": name})
+        posted = {"conversation": name, "success": False, "reason": f"<{name}>"}
+        await post(replicas[1].url, posted, path="/think/outcomes")
+    for number in order:
+        await purge(replicas[number].state_dir, "--user=ann", f"--store={store}")
+    left = all_bytes(replicas[1].state_dir)
+    assert b"<ann's>" not in left and b"<nobody's>" in left
+
+
+@pytest.mark.parametrize(("source", "stays"), [("import", False), ("viewer", False), ("api", True)])
+async def test_a_reason_that_was_put_down_to_a_chats_first_user(tmp_path, source, stays):
+    guest, ann = map(aliases.of_user, ("guest 17", "ann"))
+    append(tmp_path, turn(user=guest), turn("t2", user=ann))
+    append(tmp_path, outcome("trip", "<why>", user=guest, source=source))
+    await purge(tmp_path, "--user=ann")
+    assert (b"<why>" in all_bytes(tmp_path)) == stays
+
+
+async def test_a_reason_that_was_posted_without_its_owner_goes(tmp_path):
+    append(tmp_path, turn(user=aliases.of_user("ann"), owner=aliases.of_owner("acme")))
+    append(tmp_path, turn("t2", conversation="other"))
+    append(tmp_path, outcome("trip", "<ann>"), outcome("other", "<other>"))
+    await purge(tmp_path, "--user=ann", "--owner=acme")
+    assert b"<ann>" not in all_bytes(tmp_path) and b"<other>" in all_bytes(tmp_path)
+
+
+async def test_a_users_id_keeps_its_spaces_in_an_outcome(proxy):
+    posted = {"user_id": "ann ", "success": False, "reason": "<ann>"}
+    assert (await post(proxy.url, posted, path="/think/outcomes")).status == 200
+    await purge(proxy.state_dir, "--user=ann ")
+    assert b"<ann>" not in all_bytes(proxy.state_dir)
+
+
+async def test_it_says_when_the_proxys_store_must_be_elsewhere(tmp_path, capsys):
+    append(tmp_path, turn())
+    await purge(tmp_path, "--user=ann")
+    assert "has no store. If the proxy uses another, add --store." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["--older-than=30d", "--conversation=other", "--owner=other"])
+async def test_a_chat_that_a_purge_spared_keeps_its_reason_in_the_next(proxy, upstream, flag):
+    upstream.model = lambda _: reply("Noted.")
+    await ask(proxy, "ann", "trip")
+    await post(proxy.url, request("A title"), {"x-think-conversation": "trip"})
+    posted = {"conversation": "trip", "success": False, "reason": "<why>"}
+    await post(proxy.url, posted, path="/think/outcomes")
+    await purge(proxy.state_dir, "--user=ann", flag)
+    await purge(proxy.state_dir, "--user=bob")
+    assert b"<why>" in all_bytes(proxy.state_dir)
