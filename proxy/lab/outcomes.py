@@ -16,6 +16,7 @@ from proxy.errors import UserError
 from proxy.lab.rows import CONVERSATION, SUCCESS, as_success, plain_name, read_rows, text_of
 from proxy.log.lookup import IndexedLog
 from proxy.log.tables import conversation_key
+from proxy.text import some_of
 
 #: Columns in which 1 means yes. In any other, it may be the worst of five stars.
 _YES_OR_NO = (*SUCCESS, "outcome", "resolved")
@@ -27,7 +28,6 @@ _RATINGS = (
     "score",
     "rating",
 )
-_SUCCESS = (*_YES_OR_NO, *_RATINGS)
 _REASON = ("reason", "comment", "ticketsatisfactionreason", "ticketsatisfactioncomment")
 _FLAGS = "For a rating, name its column and its good values, as in --column stars --good 4,5."
 _NEEDS = f"Each outcome needs conversation and success. {_FLAGS}"
@@ -61,13 +61,26 @@ class NoMatch(Exception):
 
 def read_outcomes(path: Path, column: str | None, good: Collection[str], users: bool) -> list[Row]:
     """`column` is the one that says how it went. With `good`, any other value there is bad."""
-    verdicts = [plain_name(column)] if column else _SUCCESS
+    verdicts: Sequence[str] = (*_RATINGS, *_YES_OR_NO) if good else (*_YES_OR_NO, *_RATINGS)
+    if column:
+        verdicts = [plain_name(column)]
     columns = {"conversation": CONVERSATION, column or "success": verdicts}
     found = read_rows(text_of(path, "file of outcomes"), str(path), columns, _NEEDS)
     rows = [_row(where, _flat(fields), verdicts, good, users) for where, fields in found]
     if not rows:
         raise UserError(f"{path} holds no outcomes. {_NEEDS}")
+    ratings = {row.rating for row in rows if row.success is not None}
+    if good and ratings and set(map(_form, ratings)).isdisjoint(map(_form, good)):
+        raise UserError(
+            f"{path}: nothing was recorded, since no rating is written like the values of --good. "
+            f"List those that are good among {some_of(sorted(ratings))!r:.200}."
+        )
     return rows
+
+
+def _form(rating: str) -> str:
+    """The same for 1 and 5, or for any two words, but not for 5 and "5 stars" or "4-5"."""
+    return re.sub(r"\D+", "a", re.sub(r"\d+", "0", _as_rating(rating)))
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:

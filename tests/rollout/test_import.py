@@ -76,6 +76,19 @@ def test_one_star_is_never_taken_for_yes(tmp_path, command):
     assert "the scale is unknown" in command("outcomes", file, "--column", "stars", status=2)
 
 
+@pytest.mark.parametrize(("cells", "good"), [("1 5", "4-5"), ("1-star 5-stars", "4,5")])
+def test_good_values_of_another_form_record_nothing(tmp_path, command, cells, good):
+    append(tmp_path, turn())
+    (file := tmp_path / "desk").write_text("\ntrip,".join(["ticket,rating", *cells.split()]))
+    assert "no rating is written like" in command("outcomes", file, "--good", good, status=2)
+    assert "outcome" not in (tmp_path / "thoughts.jsonl").read_text()
+
+
+def test_good_values_are_for_the_rating_beside_a_yes_or_no(imported):
+    found = imported("ticket,resolved,rating\n1,1,5\n2,1,2\n", "--good", "4,5")
+    assert found == [("1", True, None), ("2", False, None)]
+
+
 def test_it_says_which_values_it_took_as_bad(tmp_path, command):
     append(tmp_path, turn())
     (file := tmp_path / "desk").write_text("ticket,rating\ntrip,2\ntrip,5 stars\n")
