@@ -29,7 +29,7 @@ T = TypeVar("T")
 OwnPrices = Sequence[tuple[str, Mapping[str, float]]]
 
 #: Raise this when the same line would give other rows. A change of the schema needs no new number.
-VERSION = 3
+VERSION = 4
 #: How much of the log is added at a time. It takes about a tenth of a second, so others get a turn.
 SLICE_BYTES = 4 << 20
 _FILES = "index-*.sqlite"

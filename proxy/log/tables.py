@@ -41,6 +41,8 @@ STEPS = (900 * SECOND, 60 * SECOND)
 FILE_SPAN = 1 << 40
 #: The tables whose rows are under the id of a line.
 _BY_LINE = ("lines", "turns", "checks", "arms", "outcomes")
+#: For a line's checksum. A copy of the line may have other line ends, spacing or order.
+_ENCODE = msgspec.json.Encoder(order="deterministic").encode
 
 
 def _numbers(names: Sequence[str]) -> str:
@@ -134,7 +136,7 @@ class NewRows:
         for line in chunk.data.split(b"\n")[:-1]:
             size = len(line) + 1
             if entry := parse(line):
-                self._add_entry(line_id, size, crc32(line), entry)
+                self._add_entry(line_id, size, entry)
             elif outcome := parse_outcome(line):
                 row = line_id, microseconds(outcome.ts), size, *outcome_columns(outcome)
                 self._rows["outcomes"].append(row)
@@ -157,7 +159,7 @@ class NewRows:
         db.execute(_ADD_TO_CONVERSATIONS, self._ids)
         return has_copies
 
-    def _add_entry(self, line_id: int, size: int, checksum: int, entry: Entry) -> None:
+    def _add_entry(self, line_id: int, size: int, entry: Entry) -> None:
         about = line_id, microseconds(entry.ts), self._group_of(entry)
         link = entry.link or _NO_LINK
         event, failed = "thought", False
@@ -170,7 +172,7 @@ class NewRows:
         name, owner = entry.conversation, entry.owner
         keys = conversation_key(name, owner), conversation_key(name) if owner else None
         place = entry.id, link.follows or "", link.request, link.reply or "", int(failed)
-        self._rows["lines"].append((*about, size, checksum, event, *keys, *place))
+        self._rows["lines"].append((*about, size, crc32(_ENCODE(entry)), event, *keys, *place))
 
     def _add_turn(self, about: tuple[int, int, int], turn: TurnEntry) -> None:
         row = about + figures.row_of(turn, self._prices)

@@ -1,5 +1,6 @@
 """The index follows the log through whatever happens to either."""
 
+import json
 import os
 import random
 import sqlite3
@@ -114,14 +115,15 @@ def test_a_purge_that_is_cut_short_leaves_no_stale_rows(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("where", ["same file", "next file", "older file"])
-def test_a_copy_of_a_line_counts_once(tmp_path, where):
+@pytest.mark.parametrize("write", [encode, lambda line: json.dumps(line).encode() + b"\r\n"])
+def test_a_copy_of_a_line_counts_once(tmp_path, where, write):
     lines = [line for name in "abc" for line in everything(name)]
     append(tmp_path, *lines)
     first = tmp_path / LIVE if where == "same file" else rotate(tmp_path)
     append(tmp_path, turn())
     once = stats_of(tmp_path, PRICES)
     with (first if where == "older file" else tmp_path / LIVE).open("ab") as file:
-        file.writelines(map(encode, lines[3:]))
+        file.writelines(map(write, lines[3:]))
     assert stats_of(tmp_path, PRICES) == once
     assert len(rows(Index(tmp_path, PRICES).path)["arms"]) == 3
     if where == "next file":
