@@ -63,7 +63,9 @@ async def assign(
         journal.note(notes.SPLIT_POLICY_GONE.format(record.arm))
         return None
     # A crash may have lost the line of the first try, and the report needs one that starts the arm.
-    is_retry = may_join and record.messages == messages and by_hash.at - record.at < _RETRY_SECONDS
+    added = request.roles[record.messages :]
+    is_unanswered = messages >= record.messages and "assistant" not in added
+    is_retry = may_join and is_unanswered and by_hash.at - record.at < _RETRY_SECONDS
     entry.arm, entry.weights = record.arm, record.weights if is_new or is_retry else None
     return record.arm
 

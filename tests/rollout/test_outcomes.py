@@ -207,7 +207,10 @@ async def test_beyond_loopback_an_outcome_needs_a_proxy_key_or_the_admin_token(s
     assert proxy.log("outcome")[0]["reason"] == "by [credential]"
 
 
-async def test_a_first_turn_that_is_retried_after_a_crash_counts_once(upstream, tmp_path, capsys):
+@pytest.mark.parametrize("unanswered", [[], [{"role": "user", "content": "Hello."}]])
+async def test_a_first_turn_that_is_retried_after_a_crash_counts_once(
+    upstream, tmp_path, capsys, unanswered
+):
     (config := tmp_path / "config.toml").write_text("split = { off = 1, tool = 1 }")
     state, named = tmp_path / "state", {"x-think-conversation": "c"}
     async with served(upstream.url, state, "--config", config) as proxy:
@@ -217,7 +220,9 @@ async def test_a_first_turn_that_is_retried_after_a_crash_counts_once(upstream, 
     upstream.model = lambda _: reply("Hello.")
     async with embedded(upstream.url, state, config=config) as proxy:
         for _ in range(2):  # The app may not have got the second try's reply either.
-            await Chat(proxy.url, named).say("Hello.")
+            chat = Chat(proxy.url, named)
+            chat.messages += unanswered
+            await chat.say("Hello.")
         await tell(proxy)
         assert len(proxy.log("turn")) == 2
 
