@@ -51,6 +51,18 @@ PAGE_NAMES = {
     "known_judge_dollars": "judge_dollars",
     "turns_of_unknown_judge_cost": "judge_dollars_unknown",
 }
+_GROUP = ", ".join(Group._fields)
+#: The groups of some conversations' turns, with each one's main group first. The report goes by
+#: the first arm on a route, so that arm leads. After that, the group with the most turns does.
+_MAIN_GROUP_FIRST = f"""
+SELECT conversation, max(ifnull(at >= :since, 1) AND ifnull(at < :until, 1)), {_GROUP} FROM (
+    SELECT lines.id, at, conversation, {_GROUP}, arm = first_value(arm)
+        OVER (PARTITION BY conversation, route ORDER BY arm IS NULL, lines.id) AS in_first_arm
+    FROM lines JOIN groups ON groups.id = group_id LEFT JOIN arms ON arms.id = lines.id
+    WHERE conversation IN (SELECT value FROM json_each(:keys)) AND event = 'turn'
+)
+GROUP BY conversation, {_GROUP} ORDER BY total(in_first_arm) DESC, count(*) DESC, min(id)
+"""
 
 
 def for_page(figures: Figures) -> Figures:
@@ -103,24 +115,25 @@ def _guards(indexed: IndexedLog, query: Query) -> list[dict[str, Any]]:
     ]
 
 
-def _outcomes(indexed: IndexedLog, query: Query) -> dict[Group, dict[int, bool]]:
-    """For each group, whether its conversations went well, of those that have an outcome."""
+def _outcomes(indexed: IndexedLog, query: Query) -> dict[Group, list[bool]]:
+    """For each group, whether its conversations went well, of those that have an outcome.
+
+    A conversation counts only in its main group, so a title call is not blamed for its chat.
+    """
     given = outcomes.successes(indexed)
-    sql = f"""SELECT DISTINCT conversation, {", ".join(Group._fields)}
-        FROM lines JOIN groups ON groups.id = group_id
-        WHERE conversation IN (SELECT value FROM json_each(:keys))
-            AND event = 'turn' AND ifnull(at >= :since, 1) AND ifnull(at < :until, 1)"""
     since, until = (moment and microseconds(moment) for moment in (query.since, query.until))
-    found: dict[Group, dict[int, bool]] = defaultdict(dict)
-    for key, *names in indexed.select(sql, keys=json.dumps([*given]), since=since, until=until):
-        found[Group(*names)][key] = bool(given[key])
+    rows = indexed.select(_MAIN_GROUP_FIRST, keys=json.dumps([*given]), since=since, until=until)
+    found: dict[Group, list[bool]] = defaultdict(list)
+    for key, is_in_period, *names in rows:
+        success = given.pop(key, None)
+        if success is not None and is_in_period:
+            found[Group(*names)].append(success)
     return found
 
 
-def _count(by_group: dict[Group, dict[int, bool]], groups: Iterable[Group]) -> dict[str, int]:
-    """A conversation counts once, in however many of the groups it has turns."""
-    successes = {key: good for group in groups for key, good in by_group[group].items()}
-    good = sum(successes.values())
+def _count(by_group: dict[Group, list[bool]], groups: Iterable[Group]) -> dict[str, int]:
+    successes = [success for group in groups for success in by_group[group]]
+    good = sum(successes)
     return {"good": good, "bad": len(successes) - good}
 
 
@@ -133,7 +146,7 @@ def _side(
     key_of: Callable[[Group], Key],
     groups: dict[Group, dict[int, Figures]],
     sums: dict[Group, Figures],
-    went: dict[Group, dict[int, bool]],
+    went: dict[Group, list[bool]],
     bars: int,
 ) -> dict[str, Any]:
     """A table's `rows` and the charts' `series` for one kind of name, the busiest first."""

@@ -172,6 +172,26 @@ def test_each_row_counts_its_conversations_outcomes_once(viewer, tmp_path):
     assert went(since=at(hours=2), policy="retail") == {"retail": (1, 0), "all": (1, 0)}
 
 
+TITLE = {"route": "titles", "policy": "none"}
+
+
+@pytest.mark.parametrize(
+    ("turns", "counted_in"),
+    [
+        ([{}, TITLE], "airline"),
+        ([TITLE, {}, {}], "airline"),
+        ([TITLE, TITLE, {"arm": "tool:airline"}], "airline"),
+        ([{"arm": "tool:retail", "policy": "retail"}, *[{"arm": "tool:airline"}] * 2], "retail"),
+    ],
+    ids=["title last", "title first", "split", "changed arm"],
+)
+def test_an_outcome_counts_only_where_the_report_has_it(viewer, tmp_path, turns, counted_in):
+    append(tmp_path, *(turn(f"t{n}", **fields) for n, fields in enumerate(turns)))
+    append(tmp_path, outcome("trip", False))
+    rows = viewer.overview({})["sides"]["policy"]["rows"]
+    assert [row["name"] for row in rows if row["outcomes"]["bad"]] == [counted_in]
+
+
 def test_guards_come_in_the_order_of_their_stops(viewer, tmp_path):
     checks = [check("a", "passed"), check("b"), *[check("c", "would_stop")] * 2]
     append(tmp_path, turn(guards=checks))
