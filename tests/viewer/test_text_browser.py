@@ -15,6 +15,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 WORDS = ["Mary", "Ann Smith", "not allowed", "12", "007", "1.5", "true", "None", "São", "שרה", "py"]
 SIGNS = [
     *"{}[],:\"'|\\\t",
+    *"\r\f\v\x85\u2028\u2029",
     "```",
     "\n```",
     "```\n",
@@ -38,7 +39,8 @@ SHOW = """async ([texts, search]) => {
             details.build();
             details.replaceWith(...[...details.children].slice(1));
         }
-        const text = box.innerText;
+        // Chromium gives these no width, so they keep no words apart.
+        const text = box.innerText.replace(/[\\r\\f\\v\\x85\\u2028\\u2029]/g, "");
         box.remove();
         return text;
     };
@@ -94,3 +96,26 @@ async def test_right_to_left_text_keeps_its_order_in_rows_previews_and_data(page
         assert first > second, place
     key, value = await page.locator("pre.data mark").evaluate_all(lefts)
     assert key < value
+
+
+async def test_a_line_runs_the_way_of_most_of_its_words(page, tmp_path):
+    """In each text, the first of the two marked words must be drawn on the side that is given."""
+    hebrew, route = "ZX99 חיפה Visa אילת בבקשה", '{"route": ["חיפה", "אילת"]}'
+    cases = {
+        "a": (user(hebrew), "right", ["span.excerpt", ".said"]),
+        "b": (user("חיפה is far from אילת"), "left", ["span.excerpt", ".said"]),
+        "c": (result("note", f"A line in English, and a long one\n{hebrew}"), "right", [".code"]),
+        "d": (result("note", f"{hebrew}\n" * 7), "right", ["details .code"]),
+        "e": (result("note", route), "left", ["span.excerpt", "pre.data"]),
+    }
+    append(tmp_path, *(said(name, case[0], conversation=name) for name, case in cases.items()))
+    await page.goto("#q=חיפה+אילת")
+    lefts = "marks => marks.slice(0, 2).map(mark => mark.getBoundingClientRect().left)"
+    for name, (_, side, places) in cases.items():
+        await page.locator(f"#conversations a[href*='conversation={name}']").click()
+        await expect(page.locator("#name")).to_have_text(name)
+        await expect(page.locator(".chosen")).to_be_visible()
+        for place in places:
+            marks = page.locator(f":is(a[aria-current], .turn) {place} mark")
+            first, second = await marks.evaluate_all(lefts)
+            assert ("left" if first < second else "right") == side, (name, place)

@@ -23,13 +23,16 @@ export function el(tag, className, ...children) {
   return fill(node, children);
 }
 
-/** Spell out the two characters that make a browser draw all the text after them in another order. */
-export const inOrder = (text) => text.replace(/[\u202d\u202e]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`);
+/** These make a browser draw all the text after them in another order, so they are spelled out. */
+const OVERRIDE = /[\u202d\u202e]/g;
+/** A browser gives these line breaks no width, which would join the words around them. */
+const ODD_BREAK = /\r(?!\n)|[\f\v\x85\u2028\u2029]/g;
+export const legible = (text) => text.replace(OVERRIDE, (found) => `\\u${found.charCodeAt(0).toString(16)}`).replace(ODD_BREAK, "\n");
 
 export function fill(node, ...children) {
   const kept = children.flat(Infinity).filter(Boolean);
   const giveFocusBack = node.isConnected && noteFocus(node);
-  node.replaceChildren(...kept.map((child) => (typeof child === "string" ? inOrder(child) : child)));
+  node.replaceChildren(...kept.map((child) => (typeof child === "string" ? legible(child) : child)));
   if (giveFocusBack) giveFocusBack();
   return node;
 }
@@ -37,8 +40,6 @@ export function fill(node, ...children) {
 export const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
 /** For a name among other words, which it must not pull into its own direction. */
 export const isolated = (text) => (RIGHT_TO_LEFT.test(text) ? `\u2068${text}\u2069` : text);
-/** For an element that holds one text of the log's, and so takes that text's direction. */
-export const ownDirection = (node) => Object.assign(node, { dir: "auto" });
 
 export const link = (href, className, ...children) =>
   Object.assign(el("a", className, children), { href });

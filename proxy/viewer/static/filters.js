@@ -1,7 +1,7 @@
 // The search box and the menus, kept in step with the address.
 
 import * as address from "./address.js";
-import { $, inOrder } from "./dom.js";
+import { $, legible } from "./dom.js";
 import { armName, modelName, policyName, routeName } from "./format.js";
 import { KINDS } from "./kinds.js";
 
@@ -109,7 +109,7 @@ function option(key, name, version = null) {
   const label = { route: routeName, policy: policyName, model: modelName, arm: armName }[key]?.(name, version) ?? name;
   const value = version === null && name ? name : `${name}@${version ?? ""}`;
   const filters = key === "policy" ? { policy: name, version } : { [key]: name };
-  return Object.assign(new Option(inOrder(label), value), { filters });
+  return Object.assign(new Option(legible(label), value), { filters });
 }
 
 /** A policy's versions are offered where they differ. Those of `none` mean different things. */

@@ -7,6 +7,7 @@ import { armName, cost, count, joined, nameOf, number, seconds, thinkingCost, th
 import { badgesIn } from "./kinds.js";
 import { drawOutcome } from "./outcome.js";
 import { isMadeUp } from "./row.js";
+import { directed } from "./text.js";
 
 /** Version 0.1 named an unnamed chat that parted from another by that one's name, and the turn. */
 const BRANCH = /^([0-9a-f]{12}(?:-\d+-[0-9a-f]{6})*)-(\d+)-[0-9a-f]{6}$/m;
@@ -28,6 +29,7 @@ export function drawHeading(name, turns, feed, words, toKind) {
   const opening = isMadeUp(name) && !feed.more && ended[0]?.end.content?.input.find(isSpoken)?.text.slice(0, 200);
 
   fill($("name"), words.highlight(opening || nameOf(name)));
+  directed($("name").parentNode);
   $("name").href = hrefOf(name, address.read("branch") && feed.branch);
   const badges = badgesIn(sums).map(({ key, colour, text }) => {
     const turn = ended.find(({ figures }) => figures[key]).first.id;

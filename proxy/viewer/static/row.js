@@ -1,8 +1,9 @@
 // One conversation in the list.
 
-import { badge, el, fill, ownDirection } from "./dom.js";
+import { badge, el, fill } from "./dom.js";
 import { armName, count, joined, nameOf, policyName, time } from "./format.js";
 import { badgesIn } from "./kinds.js";
+import { directed, values } from "./text.js";
 
 /** A name that the proxy or a program made up says less than the user's first words. */
 export const isMadeUp = (name) => /^[0-9a-f][0-9a-f-]{11,}$/im.test(name);
@@ -26,8 +27,8 @@ export function drawRow(row, words, before) {
   const about = [route, policy === "none" ? (row.is_off ? policyName(policy, "") : "No policy") : policy, model];
   fill(
     link,
-    el("span", "line", ownDirection(el("strong", byOpening && !text && "excerpt", words.highlight(title))), time(row.ts)),
-    text && ownDirection(el("span", "excerpt", words.highlight(text))),
+    el("span", "line", directed(el("strong", byOpening && !text && "excerpt", words.highlight(title))), time(row.ts)),
+    text && directed(el("span", "excerpt", values(text, words))),
     el("span", "line", el("small", "", joined(sizes, about))),
     badges.length > 0 && el("span", "badges", badges),
   );

@@ -20,6 +20,8 @@ const TOKEN = /"(?:[^"\\]|\\.)*(?:"|\\?$)|[{}[\],:]|-?(?:0|[1-9]\d*)(?:\.\d+)?(?
 const isValue = (token) => token !== undefined && !"{}[],:".includes(token);
 /** Control codes, spaces and marks of direction, which a reader would not see. */
 const UNSEEN = /[\p{Cc}\p{Cf}\p{Z}]/u;
+/** A quote right after a letter opens nothing. It is an apostrophe, or ends a string that was cut. */
+const QUOTED = /(?<![\p{L}\p{N}])("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')/u;
 const MAX_DEPTH = 20;
 
 /**
@@ -60,9 +62,28 @@ function runsOf(text) {
   return runs;
 }
 
+/** Give `node` the direction of most of the words that `text` has outside quotes. The first may be a code. */
+export function directed(node, text = node.textContent) {
+  node.dir = "auto";
+  if (!RIGHT_TO_LEFT.test(text)) return node;
+  const unquoted = text.split(QUOTED).filter((_, index) => index % 2 === 0);
+  const all = unquoted.join(" ").split(/\s+/).filter((word) => /\p{L}/u.test(word));
+  const share = all.filter((word) => RIGHT_TO_LEFT.test(word)).length / all.length;
+  if (share > 0.5) node.dir = "rtl";
+  if (share < 0.5) node.dir = "ltr";
+  return node;
+}
+
+/** `draw(text)`, with each line in its own direction. */
+function byLine(text, draw) {
+  if (!RIGHT_TO_LEFT.test(text)) return draw(text);
+  return text.split(/(?<=\n)/).map((line) => directed(el("span", "text-line", draw(line))));
+}
+
 export function prose(text, words) {
-  const code = (lines) => Object.assign(el("pre", "code aligned", words.highlight(lines)), { tabIndex: 0 });
-  const paragraph = (lines) => (lines.includes("\n") && isAligned(lines) ? code(lines) : el("p", "", words.highlight(lines)));
+  const code = (lines) => Object.assign(directed(el("pre", "code aligned", words.highlight(lines))), { tabIndex: 0 });
+  const plain = (lines) => el("p", "", byLine(lines, (line) => words.highlight(line)));
+  const paragraph = (lines) => (lines.includes("\n") && isAligned(lines) ? code(lines) : plain(lines));
   return runsOf(text).map(({ lines, language }) => {
     const whole = lines.join("\n");
     if (language !== undefined) return [language && el("small", "language", words.highlight(language)), code(whole)];
@@ -89,25 +110,26 @@ function indented(text) {
 export const spaced = (text) => jsonTokens(text)?.map((token) => (",:".includes(token) ? `${token} ` : token)).join("") ?? text;
 
 /** Data, in which right-to-left strings keep their places. Two side by side would be drawn swapped. */
-function values(text, words) {
+export function values(text, words) {
   if (!RIGHT_TO_LEFT.test(text)) return words.highlight(text);
-  const pieces = text.split(/("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')/);
-  return pieces.map((piece, index) => (index % 2 ? el("bdi", "", words.highlight(piece)) : words.highlight(piece)));
+  const string = (piece) => directed(el("bdi", "", words.highlight(piece)), piece.slice(1, -1));
+  return text.split(QUOTED).map((piece, index) => (index % 2 ? string(piece) : words.highlight(piece)));
 }
 
 /** A call's arguments or a tool's result. Past `limit` characters it is folded. */
 export function data(escaped, words, limit) {
   const text = unescaped(escaped);
   const lines = text.split("\n", 6).length;
-  if (text.length <= limit && lines < 6) return el("pre", lines > 1 ? "code" : "data", values(text, words));
+  const draw = (whole) => byLine(whole, (line) => values(line, words));
+  if (text.length <= limit && lines < 6) return el("pre", lines > 1 ? "code" : "data", draw(text));
   return folded(text, words, "data", () =>
-    Object.assign(el("pre", "code", values(indented(text), words)), { tabIndex: 0 }),
+    Object.assign(el("pre", "code", draw(indented(text))), { tabIndex: 0 }),
   );
 }
 
 /** The start of `text`, or the place of a match. `whole()` is built when it is first opened. */
 export function folded(text, words, className, whole) {
-  const preview = el("span", `preview ${className}`, values(words.excerpt(text, 400), words));
+  const preview = directed(el("span", `preview ${className}`, values(words.excerpt(text, 400), words)));
   // A word further on is out of the preview's reach, but must still lead to this turn.
   const shown = words.foundIn(preview.textContent.slice(0, 100));
   const inside = words.foundIn(text).filter((word) => !shown.includes(word));
@@ -119,11 +141,15 @@ export function folded(text, words, className, whole) {
   return node;
 }
 
+export function unfold(details) {
+  details.build();
+  details.open = true;
+}
+
 /** Open each folded text within `node` that has a match, and scroll it to the first. */
 export function unfoldMatches(node) {
   for (const details of node.querySelectorAll("details:has(mark):not([open])")) {
-    details.build();
-    details.open = true;
+    unfold(details);
     const mark = details.querySelector("pre mark");
     const box = mark?.closest("pre");
     if (box) box.scrollTop += mark.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 3;
