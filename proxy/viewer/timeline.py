@@ -26,7 +26,7 @@ def choose_branch(found: Branches, branch: str, turn: str) -> Branch | None:
 
 
 def others(indexed: IndexedLog, found: Branches, shown: Branch | None) -> dict[str, Any]:
-    """The latest few of the other branches, their number, and the one that replaced this one."""
+    """The latest few of the other branches, their number, and where the newer turns are."""
     rest = [branch for branch in found.all if branch is not shown]
     described = []
     for branch in rest[:MAX_OTHERS]:
@@ -40,9 +40,37 @@ def others(indexed: IndexedLog, found: Branches, shown: Branch | None) -> dict[s
                 "last": last_words(indexed, query),
             }
         )
-    live = found.live(shown.name) if shown else None
-    successor = live.name if live and live is not shown else None
-    return {"others": described, "other_count": len(rest), "successor": successor}
+    successor = _successor(found, shown) if shown else None
+    return {
+        "others": described,
+        "other_count": len(rest),
+        "successor": successor and successor.name,
+        "is_left": bool(shown and successor and _is_left(indexed, shown, successor)),
+    }
+
+
+def _successor(found: Branches, shown: Branch) -> Branch | None:
+    """A later branch of the same chat, or else a later chat under the same name."""
+    for branch in (found.live(shown.name), found.live()):
+        if branch and branch.last_line > shown.last_line:
+            return branch
+    return None
+
+
+def _is_left(indexed: IndexedLog, shown: Branch, successor: Branch) -> bool:
+    """Whether the app has left `shown`, so that an open page should go along.
+
+    Another opening may be an edit of the first message, or only a sub-agent or a side task.
+    """
+    if successor.opening == shown.opening:
+        return True
+    last = next(indexed.entries(Query(branch=shown), newest_first=True))
+    if isinstance(last, ThoughtEntry) or last.tool_calls:  # It still waits, as for a sub-agent.
+        return False
+    if successor.lines[0] < shown.lines[0]:  # It was itself a side task of the other.
+        return True
+    began_afterwards = successor.lines[0] > shown.own[-1].lines[0]
+    return began_afterwards and len(successor.turns) > len(shown.turns)
 
 
 def last_words(indexed: IndexedLog, query: Query) -> str:

@@ -5,9 +5,11 @@ import json
 import pytest
 
 from proxy.viewer.reader import Reader
+from tests.log.sample import append
 from tests.support.chat import Chat, post, request
 from tests.support.proxies import cli, until
 from tests.support.replies import call, error, reply, text, think, thinking
+from tests.viewer.lines import linked, said
 
 CONTENT = "log_content = true\n"
 NAMED = {"x-think-conversation": "ticket"}
@@ -187,3 +189,28 @@ async def test_a_one_turn_chat_stays_in_front_of_its_title_call(start, upstream)
     assert viewer.timelines() == ["When? On Monday."]
     [row] = viewer.ask("conversations")["rows"]
     assert (row["about"][0], row["is_off"], row["last"]) == ("default", False, "On Monday.")
+
+
+@pytest.mark.parametrize(
+    ("turns", "successor", "is_left"),
+    [
+        pytest.param("a1 b1 b2", "b1", True, id="a title came first"),
+        pytest.param("a1 a2 b1 b2", "b1", False, id="an edit or a side task"),
+        pytest.param("a1 a2 b1 b2 b3", "b1", True, id="an edit that went further"),
+        pytest.param("a1 a2 b1", None, False, id="a title came last"),
+        pytest.param("b1 a1 a2 b2", "b1", True, id="it was the side task"),
+        pytest.param("a1! b1 b2 b3", "b1", False, id="a sub-agent runs"),
+        pytest.param("a1! b1 b2 b3 a2", None, False, id="a sub-agent has ended"),
+        pytest.param("a1! b1 a2 b2 b3", "b1", False, id="a sub-agent runs beside it"),
+    ],
+)
+def test_a_chat_with_another_opening_may_take_over(tmp_path, turns, successor, is_left):
+    """A letter is a chat, and `!` is a turn that calls a tool."""
+    latest = {}
+    for each in turns.split():
+        chat, name = each[0], each[:2]
+        fields = linked(name, latest.get(chat), conversation="ticket")
+        append(tmp_path, said(name, tool_calls=["task"] * each.count("!"), **fields))
+        latest[chat] = name
+    page = Viewer(tmp_path).page("ticket", "a1")
+    assert (page["successor"], page["is_left"]) == (successor, is_left)

@@ -6,10 +6,21 @@ import pytest
 from playwright.async_api import expect
 
 from tests.log.sample import ago, append, failure, thought, turn
-from tests.viewer.lines import NAMES, agent, filler, held, outcome, purge_conversation, said, user
+from tests.viewer.lines import (
+    NAMES,
+    agent,
+    filler,
+    held,
+    linked,
+    outcome,
+    purge_conversation,
+    said,
+    user,
+)
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 TOP = "node => node.scrollTop"
+LONG = "\n\n".join(f"Step {n} of a long thought." for n in range(150))
 
 
 async def reopen(page, url):
@@ -206,7 +217,7 @@ async def test_on_a_phone_keys_leave_a_conversation_and_every_column_shows(page,
 
 
 async def test_new_lines_leave_an_unfolded_thought_open_still_and_in_focus(page, tmp_path):
-    append(tmp_path, thought("\n\n".join(f"Step {n} of a long thought." for n in range(150))))
+    append(tmp_path, thought(LONG))
     await page.goto("")
     await page.locator(".thought summary").press("Enter")
     line = page.get_by_text("Step 3 of a long thought.", exact=True)
@@ -220,6 +231,31 @@ async def test_new_lines_leave_an_unfolded_thought_open_still_and_in_focus(page,
         await expect(page.locator(".said").last).to_have_text(label)
         assert (await line.bounding_box())["y"] == pytest.approx(top, abs=2)
         await expect(page.locator(".thought summary")).to_be_focused()
+
+
+async def test_the_end_of_an_unfolded_thought_outlasts_new_turns_and_reloads(page, tmp_path):
+    append(tmp_path, turn("x", conversation="other"))
+    append(tmp_path, thought(LONG, "a", **linked("a")), said("a", agent("Hello."), **linked("a")))
+    async with page.expect_response("**/api/status*"):
+        await page.goto("")
+    await page.locator(".thought summary").click()
+    await page.locator("#timeline").evaluate(
+        "pane => new Promise(done => { pane.onscrollend = done; pane.scrollTop = 1e6; })"
+    )
+    line = page.get_by_text("Step 145 of a long thought.", exact=True)
+    top = (await line.bounding_box())["y"]
+
+    for id in ("reply", "regenerated"):
+        append(tmp_path, said(id, agent("Line\n\n" * 70 + id), **linked(id, "a")))
+        await expect(page.locator(".said p").last).to_have_text(id)
+        await expect(page.get_by_role("button", name="New turns")).to_be_visible()
+        assert (await line.bounding_box())["y"] == pytest.approx(top, abs=2)
+
+    drawn = await line.element_handle()
+    purge_conversation(tmp_path, "other")
+    await drawn.wait_for_element_state("hidden")
+    await expect(line).to_be_in_viewport()
+    assert (await line.bounding_box())["y"] == pytest.approx(top, abs=2)
 
 
 async def test_the_focus_outlasts_an_update_back_and_clear_filters(page, tmp_path):

@@ -51,9 +51,33 @@ async def test_an_open_chat_follows_a_reply_that_was_asked_for_again(page, tmp_p
     await page.get_by_text("2 other branches").click()
     await page.locator("#others a", has_text="No.").click()
     await expect(bodies.last).to_have_text("No.")
-    await page.get_by_role("link", name="Go there").click()
+    await page.go_back()
     await expect(bodies.last).to_have_text("Cancelled.")
-    await expect(page.locator("#left")).to_be_hidden()
+    for way_out in (page.locator("#conversations a"), page.get_by_role("link", name="Go there")):
+        await page.locator("#others a", has_text="No.").click()
+        await expect(bodies.last).to_have_text("No.")
+        await way_out.click()
+        await expect(bodies.last).to_have_text("Cancelled.")
+        await expect(page.locator("#left")).to_be_hidden()
+
+
+async def test_an_open_chat_leaves_a_title_but_not_for_a_side_task(page, tmp_path):
+    def add(id, after=None):
+        append(tmp_path, said(id, agent(id), **linked(id, after)))
+
+    bodies = page.locator(".said")
+    add("title")
+    await page.goto("")
+    await expect(bodies).to_have_text(["title"])
+    add("a1")
+    add("a2", "a1")
+    await expect(bodies).to_have_text(["a1", "a2"])
+    add("b1")
+    add("b2", "b1")
+    await expect(page.locator("#left")).to_be_visible()
+    await expect(bodies).to_have_text(["a1", "a2"])
+    add("b3", "b2")
+    await expect(bodies).to_have_text(["b1", "b2", "b3"])
 
 
 async def test_a_timeline_says_when_its_start_is_missing(page, tmp_path):

@@ -15,8 +15,9 @@ export class Feed {
   branch = null;
   others = [];
   otherCount = 0;
-  /** The branch for which the app left this one, if it has. */
+  /** The branch that has newer turns, and whether the app has left this one for it. */
   successor = null;
+  isLeft = false;
   /** The conversation's `arm` and outcomes, as `outcome.js` takes them. Null until a turn has ended. */
   standing = null;
   /** When the question was sent that `standing` answers. */
@@ -62,10 +63,10 @@ export class Feed {
     for (let taken = 0, behind = false; taken < MAX_LIVE_RECORDS; taken += page.records.length) {
       await pause(behind ? 0 : POLL_MS, this.#stopped.signal);
       const about = () => JSON.stringify([this.others, this.standing]);
-      const [before, wasLeft] = [about(), this.successor];
+      const [before, wasLeft] = [about(), this.isLeft];
       page = await this.#get({ after });
       if (page.is_other_log || page.branch !== this.branch) break;
-      if (this.successor && !wasLeft && this.view.leaveFor(this.successor)) return;
+      if (this.isLeft && !wasLeft && this.view.leaveFor(this.successor)) return;
       ({ cursor: after, more: behind } = page);
       if (page.records.length || before !== about()) this.view.add(page, false);
     }
@@ -85,7 +86,7 @@ export class Feed {
       const page = await get("log", params, { signal: this.#stopped.signal });
       if (page.progress === 1) {
         Object.assign(this, { standing: page.standing, askedAt });
-        if (page.others) ({ others: this.others, other_count: this.otherCount, successor: this.successor } = page);
+        if (page.others) ({ others: this.others, other_count: this.otherCount, successor: this.successor, is_left: this.isLeft } = page);
         return page;
       }
     }

@@ -6,12 +6,14 @@ import { Feed } from "./feed.js";
 import { count } from "./format.js";
 import { drawHeading } from "./heading.js";
 import { isOfKind, kindOf } from "./kinds.js";
-import { unfoldMatches } from "./text.js";
+import { unfold, unfoldMatches } from "./text.js";
 import { drawTurn, openState } from "./turn.js";
 import { Words } from "./words.js";
 
 /** A link to a turn that is gone must not load an endless conversation. */
 const MAX_SOUGHT_TURNS = 10_000;
+/** What a folded text is known by when its turn is drawn anew. */
+const keyOf = (turn, details) => `${turn.first.id} ${details.firstChild.textContent}`;
 
 export class Timeline {
   name = null;
@@ -22,6 +24,11 @@ export class Timeline {
   /** The turn in the address, and whether the page has yet to go there. */
   #target = null;
   #seeking = false;
+  /** The branch in the address. With none, the proxy chooses. */
+  #named = null;
+  /** Kept over a reload: the `id` and `top` of each turn in view, and how far each unfolded text is scrolled. */
+  #anchors = null;
+  #unfolded = new Map();
   /** Whether new turns scroll into view. They do for a reader who went to the end, and not to a turn. */
   #follows = false;
   /** Where the page last scrolled to by itself, which tells the reader's scrolling from its own. */
@@ -38,12 +45,10 @@ export class Timeline {
     $("timeline").addEventListener("scroll", () => {
       if ($("timeline").scrollTop !== this.#scrolledTo) this.#follows = this.#isAtEnd;
       this.#scrolledTo = $("timeline").scrollTop;
-      if (this.#isAtEnd) $("later").hidden = true;
+      if (this.#isAtEnd && !this.#seeking) $("later").hidden = true;
       clearTimeout(timer);
       timer = setTimeout(() => this.#notePlace(), 150);
     });
-    // A reader who unfolds a text, or folds one, is reading it.
-    $("turns").addEventListener("click", ({ target }) => (this.#follows &&= !target.closest("summary")));
     $("next").onclick = () => this.toMatch(1);
     $("previous").onclick = () => this.toMatch(-1);
     $("later").onclick = () => this.#toEnd();
@@ -69,20 +74,35 @@ export class Timeline {
     return pane.scrollHeight - pane.scrollTop < pane.clientHeight + 40;
   }
 
+  get #inView() {
+    return this.#order.filter(({ node }) => isInView(node, $("timeline")));
+  }
+
+  /** A reader who has an unfolded text in view is reading it, even at the end. */
+  get #staysAtEnd() {
+    const unfolded = [...$("turns").querySelectorAll("details[open]")];
+    return this.#follows && !unfolded.some((node) => isInView(node, $("timeline")));
+  }
+
   /** Show the conversation `name`, or none for null. It opens at `turn`, a match, or its end. */
   show({ name, branch, turn, search, trouble, guard }) {
     const isNewSearch = search !== this.words.search || trouble !== this.#trouble || guard !== this.#guard;
-    const isOther = name !== this.name || (branch !== null && ![this.branch, this.feed?.asked].includes(branch));
+    const isOther = name !== this.name || branch !== this.#named;
     if (!isOther && turn === this.#target && !isNewSearch) return;
     if (search !== this.words.search) this.words = new Words(search);
     this.#trouble = trouble;
     this.#guard = guard;
     if (isOther || isNewSearch) this.#kind = search ? null : kindOf(trouble);
+    const isElsewhere = isOther || (turn !== this.#target && !this.#turns.has(turn));
+    this.#named = branch;
     this.#target = turn;
+    this.#anchors = null;
+    this.#unfolded.clear();
     this.#seeking = true;
     $("conversation").hidden = name === null;
-    if (isOther || (turn !== null && !this.#turns.has(turn))) {
+    if (isElsewhere) {
       this.name = name;
+      $("later").hidden = true;
       this.#reload(branch);
     } else if (name !== null) {
       if (isNewSearch) for (const each of this.#order) this.#draw(each);
@@ -91,22 +111,27 @@ export class Timeline {
   }
 
   /** Read the conversation again, and come back to the same place. */
-  restart() {
-    if (!this.#seeking && this.#follows) {
-      this.#target = null;
-      address.replace({ turn: null });
+  restart(branch = this.branch ?? this.#named) {
+    if (!this.#seeking) {
+      for (const turn of this.#order) {
+        for (const details of turn.node.querySelectorAll("details[open]")) {
+          this.#unfolded.set(keyOf(turn, details), details.lastChild.scrollTop);
+        }
+      }
+      const inView = this.#staysAtEnd ? [] : this.#inView;
+      this.#anchors = inView.map(({ first, node }) => ({ id: first.id, top: node.getBoundingClientRect().top }));
+      this.#target = inView.includes(this.#turns.get(this.#target)) ? this.#target : (inView[0]?.first.id ?? null);
+      address.replace({ turn: this.#target });
     }
     this.#seeking = true;
-    this.#reload(this.branch);
+    this.#reload(branch);
   }
 
   /** The app has just left the branch on the screen. Follow it, unless the reader chose this one. */
   leaveFor(branch) {
-    if (address.read("branch") !== null) return false;
-    this.#target = null;
-    address.replace({ turn: null });
-    this.#seeking = true;
-    this.#reload(branch);
+    if (this.#named !== null) return false;
+    $("later").hidden = this.#staysAtEnd;
+    this.restart(branch);
     return true;
   }
 
@@ -120,8 +145,9 @@ export class Timeline {
 
   add({ records, figures, doubts }, older) {
     const pane = $("timeline");
+    this.#follows = this.#staysAtEnd;
     // A turn's end puts the user's words above its thoughts, so a thought is the surer thing to hold.
-    const inView = this.#order.map(({ node }) => node).filter((node) => isInView(node, pane));
+    const inView = this.#inView.map(({ node }) => node);
     const steps = inView.flatMap((node) => [...node.querySelectorAll(".step")]);
     holdingStill(pane, [...steps, ...inView], () => {
       const touched = new Set((older ? records.toReversed() : records).map((each) => this.#take(each, older)));
@@ -177,20 +203,21 @@ export class Timeline {
 
   /** Branches share their first turns, and a turn alone leads to the one that the chat went on in. */
   #placeOf(turn) {
-    return { conversation: this.name, branch: this.feed.successor ? this.branch : address.read("branch"), turn: turn.first.id };
+    return { conversation: this.name, branch: this.feed.isLeft ? this.branch : this.#named, turn: turn.first.id };
   }
 
   #href(turn) {
     return address.changed(this.#placeOf(turn));
   }
 
+  /** Every node goes at once, since its text may have been purged. */
   #reload(branch) {
     this.feed?.stop();
     this.feed = null;
     this.#turns.clear();
     this.#order = [];
     $("turns").replaceChildren();
-    $("lost").hidden = $("later").hidden = true;
+    $("lost").hidden = true;
     if (this.name === null) return;
     this.feed = new Feed({ conversation: this.name, branch, turn: this.#target }, this);
     this.#frame();
@@ -214,6 +241,13 @@ export class Timeline {
     turn.state = turn.end ? null : openState(turn, this.#proxy);
     drawTurn(turn, this.words, this.#href(turn));
     turn.score = this.words.countIn(turn.node);
+    for (const details of turn.node.querySelectorAll("details")) {
+      const key = keyOf(turn, details);
+      if (!this.#unfolded.has(key)) continue;
+      unfold(details);
+      details.lastChild.scrollTop = this.#unfolded.get(key);
+      this.#unfolded.delete(key);
+    }
   }
 
   /** Everything around the turns. */
@@ -240,13 +274,26 @@ export class Timeline {
 
   #seek() {
     const target = this.#turns.get(this.#target);
-    if (!target && this.feed.busy) return;
+    if ((!target || this.#anchors) && this.feed.busy) return;
     this.#seeking = false;
+    if (this.#anchors) return this.#comeBack();
     $("lost").hidden = Boolean(target) || this.#target === null || !this.size;
     const best = this.#order.reduce((a, b) => (b.score > (a?.score ?? 0) ? b : a), null);
     const turn = target ?? (this.#target === null ? best : null);
     if (turn) this.#choose(turn);
     else if (this.#target === null) this.#toEnd();
+  }
+
+  /** To where the reader was before a reload, or to the end if none of those turns is left. */
+  #comeBack() {
+    const anchor = this.#anchors.find(({ id }) => this.#turns.has(id));
+    this.#anchors = null;
+    if (!anchor) return this.#toEnd();
+    $("timeline").scrollTop += this.#turns.get(anchor.id).node.getBoundingClientRect().top - anchor.top;
+    this.#scrolledTo = $("timeline").scrollTop;
+    this.#follows = false;
+    if (this.#isAtEnd) $("later").hidden = true;
+    this.#notePlace();
   }
 
   #toEnd() {
@@ -273,13 +320,15 @@ export class Timeline {
   /** Keep the address on a turn that is on the screen. */
   #notePlace() {
     if (this.#seeking || address.read("view") !== null || address.read("conversation") !== this.name) return;
-    const visible = this.#order.filter((turn) => isInView(turn.node, $("timeline")));
+    const visible = this.#inView;
     if (visible.length && !visible.includes(this.#turns.get(this.#target))) this.#setTarget(visible[0]);
   }
 
   #setTarget(turn) {
     this.#target = turn.first.id;
-    address.replace(this.#placeOf(turn));
+    const place = this.#placeOf(turn);
+    this.#named = place.branch;
+    address.replace(place);
     this.#countMatches();
   }
 }
