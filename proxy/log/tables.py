@@ -41,8 +41,6 @@ STEPS = (900 * SECOND, 60 * SECOND)
 FILE_SPAN = 1 << 40
 #: The tables whose rows are under the id of a line.
 _BY_LINE = ("lines", "turns", "checks", "arms", "outcomes")
-#: For a line's checksum. A copy of the line may have other line ends, spacing or order.
-_ENCODE = msgspec.json.Encoder(order="deterministic").encode
 
 
 def _numbers(names: Sequence[str]) -> str:
@@ -172,10 +170,14 @@ class NewRows:
         name, owner = entry.conversation, entry.owner
         keys = conversation_key(name, owner), conversation_key(name) if owner else None
         place = entry.id, link.follows or "", link.request, link.reply or "", int(failed)
-        self._rows["lines"].append((*about, size, crc32(_ENCODE(entry)), event, *keys, *place))
+        # Not of the line's bytes, since a copy may have other line ends or spacing.
+        thought = "" if isinstance(entry, TurnEntry) else f"{entry.round} {entry.thought}"
+        checksum = crc32(f"{entry.id} {name} {owner} {entry.route} {thought}".encode())
+        self._rows["lines"].append((*about, size, checksum, event, *keys, *place))
 
     def _add_turn(self, about: tuple[int, int, int], turn: TurnEntry) -> None:
-        row = about + figures.row_of(turn, self._prices)
+        # Python binds a float as it is, but first looks for an adapter for a bool.
+        row = (*about, *map(float, figures.row_of(turn, self._prices)))
         self._rows["turns"].append(row)
         if turn.guards:
             for guard, counts in figures.guard_rows(turn).items():
