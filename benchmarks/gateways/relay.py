@@ -1,8 +1,8 @@
 """The floor: `python -m benchmarks.gateways.relay PORT UPSTREAM [--parse]`.
 
-A relay that has what the proxy does for speed around aiohttp: uvloop, the low-level server, smaller
-buffers, and one write for a body that has already arrived. With `--parse` it also parses and
-re-serialises requests.
+A relay that sets aiohttp up for speed as the proxy does: uvloop, the low-level server, smaller
+buffers, and one write for a body that has already arrived. It lacks the proxy's `read_ready`, which
+reaches into aiohttp. With `--parse` it also parses and re-serialises requests.
 """
 
 import asyncio
