@@ -132,7 +132,7 @@ def command(state_dir: Path, *args: str) -> tuple[float, float, bytes]:
         check=True,
         timeout=600,
     )
-    return time.perf_counter() - began, int(done.stderr.split()[-1]) / 1024, done.stdout
+    return time.perf_counter() - began, int(done.stderr) / 1024, done.stdout
 
 
 def stats(state_dir: Path, turns: int, *filters: str) -> float:

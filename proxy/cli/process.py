@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from proxy.config import Config
 from proxy.engine.outbox import Listener
 from proxy.errors import UserError
+from proxy.store import ELSEWHERE
 from proxy.text import count, printable
 from proxy.threads import JobThread
 
@@ -85,6 +86,9 @@ def make_state_dir(config: Config) -> None:
             f"{config.state_dir}: cannot make the state directory: {error.strerror}. "
             "Change --state-dir."
         ) from None
+    if config.store:
+        with suppress(OSError):  # a full disk does not stop a start
+            (config.state_dir / ELSEWHERE).touch(0o600)
 
 
 def tune() -> None:

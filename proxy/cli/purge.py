@@ -17,7 +17,7 @@ from proxy.errors import UserError
 from proxy.log.erase import Take, erase, visit
 from proxy.log.purge import Selection
 from proxy.log.query import parse_moment
-from proxy.store import Store, StoreError, open_store
+from proxy.store import ELSEWHERE, Store, StoreError, open_store
 from proxy.store.interface import TracesRemain
 from proxy.text import count, some_of
 
@@ -47,9 +47,12 @@ def main(args: Namespace) -> int:
         raise UserError(f"{config.state_dir}: there is no such state directory. See --state-dir.")
     if config.store.startswith(SQLITE) and not os.path.exists(config.store.removeprefix(SQLITE)):
         raise UserError(f"{config.store}: there is no such store. See --store.")
-
-    if not config.store and not (config.state_dir / "turns.db").exists():
-        process.say(f"{config.state_dir} has no store. If the proxy uses another, add --store.")
+    if not config.store and (config.state_dir / ELSEWHERE).exists():
+        raise UserError(
+            "nothing was deleted, because the proxy of this state directory has used a store of "
+            "its own. Name that with --store or --config. If it is no longer in use, delete "
+            f"{config.state_dir / ELSEWHERE}."
+        )
 
     store_error = None
     if selection.needs_survey:

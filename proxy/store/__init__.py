@@ -6,7 +6,10 @@ from proxy.config import Config
 from proxy.config.schema import SQLITE
 from proxy.store.interface import Backend, Store, StoreError
 
-__all__ = ["Store", "StoreError", "open_store"]
+__all__ = ["ELSEWHERE", "Store", "StoreError", "open_store"]
+
+#: An empty file in the state directory. It tells `purge` that a proxy there was given a `store`.
+ELSEWHERE = "store-is-elsewhere"
 
 
 def open_store(config: Config) -> Store:

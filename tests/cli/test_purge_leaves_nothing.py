@@ -19,7 +19,7 @@ from proxy.log.write import LogFile
 from tests.log.billed import stats_of
 from tests.log.sample import append, encode, thought, turn
 from tests.support.chat import post, request
-from tests.support.proxies import until
+from tests.support.proxies import served, until
 from tests.support.replies import reply, think
 
 
@@ -206,10 +206,18 @@ async def test_a_users_id_keeps_its_spaces_in_an_outcome(proxy):
     assert b"<ann>" not in all_bytes(proxy.state_dir)
 
 
-async def test_it_says_when_the_proxys_store_must_be_elsewhere(tmp_path, capsys):
-    append(tmp_path, turn())
-    await purge(tmp_path, "--user=ann")
-    assert "has no store. If the proxy uses another, add --store." in capsys.readouterr().err
+async def test_it_refuses_to_leave_out_the_store_that_the_proxy_uses(upstream, tmp_path, capsys):
+    (shared := tmp_path / "shared").mkdir()
+    state, store = tmp_path / "state", f"--store=sqlite:///{shared}/turns.db"
+    upstream.will(reply(think("<ann>")), reply("Noted."))
+    async with served(upstream.url, state, store) as proxy:
+        await ask(proxy, "ann", "trip")
+    for _ in range(2):
+        assert await asyncio.to_thread(main, ["purge", f"--state-dir={state}", "--user=ann"]) == 2
+        assert "Name that with --store or --config" in capsys.readouterr().err
+    assert b"<ann>" in all_bytes(state) and b"<ann>" in all_bytes(shared)
+    await purge(state, "--user=ann", store)
+    assert b"<ann>" not in all_bytes(state) + all_bytes(shared)
 
 
 @pytest.mark.parametrize("flag", ["--older-than=30d", "--conversation=other", "--owner=other"])
