@@ -11,7 +11,7 @@ from proxy.core.wire import notes
 from proxy.core.wire.codec import dumps
 from proxy.engine import purges
 from proxy.engine.journal import Journal
-from proxy.engine.redact import SHORTEST_SECRET
+from proxy.engine.redact import CREDENTIAL, SHORTEST_SECRET
 from proxy.store import Store, StoreError
 from proxy.store.interface import TooMuch
 
@@ -138,7 +138,7 @@ class Storage:
         if _SEAL_START[0] not in record:
             return record
         known = {_seal_of(form): form for form in self._secrets_in_json()}
-        return _SEAL.sub(lambda match: known.get(match[0], b"[credential]"), record)
+        return _SEAL.sub(lambda match: known.get(match[0], CREDENTIAL.encode()), record)
 
     def _secrets_in_json(self) -> list[bytes]:
         return [dumps(secret)[1:-1] for secret in self._secrets if len(secret) >= SHORTEST_SECRET]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from proxy.core.policy.guards import TOOL_SEARCH
 from proxy.core.policy.prompt import definitions_in
 from proxy.core.policy.tools import Tools
 from proxy.core.wire.blocks import THINK, as_blocks, is_failure, live_calls, role, unwrapped
@@ -118,7 +119,7 @@ class Conversation:
     @cached_property
     def tools(self) -> Tools | None:
         definitions = definitions_in(self._tools, self._messages)
-        if any(each.get("name") == "ToolSearch" for each in definitions):
+        if any(each.get("name") == TOOL_SEARCH for each in definitions):
             texts = [text_of(blocks) for speaker, blocks in self.messages if speaker != "assistant"]
             names = "".join(_DEFERRED.findall("\n".join(texts))).split()
             definitions = [{"name": name} for name in names] + definitions

@@ -11,7 +11,7 @@ from yarl import URL
 from proxy.core.policy.guards import Guard
 from proxy.core.wire.codec import Json, dumps, loads
 from proxy.egress import proxy_for
-from proxy.engine.redact import SHORTEST_SECRET
+from proxy.engine.redact import CREDENTIAL, SHORTEST_SECRET
 from proxy.guards.judge import LONGEST_REASON, NoVerdict
 
 _LARGEST_ANSWER = 1 << 20
@@ -81,7 +81,9 @@ async def ask(guard: Guard, event: Json, about: Json) -> bytes:
         # aiohttp's messages quote the URL, which may hold a secret.
         raise NoVerdict(f"the hook could not be reached ({type(error).__name__})") from None
     # A reason goes to the model and the log, and may repeat the key.
-    return answer.replace(key.encode(), b"[credential]") if len(key) >= SHORTEST_SECRET else answer
+    if len(key) >= SHORTEST_SECRET:
+        answer = answer.replace(key.encode(), CREDENTIAL.encode())
+    return answer
 
 
 def verdict(data: bytes, event: Json) -> tuple[bool, str]:

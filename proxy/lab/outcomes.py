@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-import orjson
-
 from proxy.core.turn.entry import OutcomeEntry, TurnEntry
 from proxy.engine import aliases
 from proxy.engine.outcomes import new_outcome
 from proxy.errors import UserError
 from proxy.lab.rows import CONVERSATION, SUCCESS, as_success, plain_name, read_rows, text_of
-from proxy.log.lookup import IndexedLog
+from proxy.log.lookup import IndexedLog, json_list
 from proxy.log.tables import conversation_key
 from proxy.text import some_of
 
@@ -162,7 +160,7 @@ def turns_named(indexed: IndexedLog, rows: Sequence[Row], route: str | None) -> 
             AND +event = 'turn' AND {on_route} GROUP BY +conversation
         UNION SELECT min(id), size FROM arms JOIN lines USING (id)
             WHERE arm IS NOT NULL AND unit != conversation AND {on_route} GROUP BY unit"""
-    lines = indexed.select(sql, names=orjson.dumps(list(names)).decode(), route=route)
+    lines = indexed.select(sql, names=json_list(names), route=route)
     entries = (entry for line in lines for *_, entry in indexed.line(*line).entries())
     return [entry for entry in entries if isinstance(entry, TurnEntry)]
 

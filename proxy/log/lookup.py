@@ -13,7 +13,7 @@ from proxy.log.figures import GUARD_NAMES, NAMES, OTHER, Figures, Group, total
 from proxy.log.indexing import File
 from proxy.log.query import Query
 from proxy.log.read import Chunk, Log, Position
-from proxy.log.tables import FILE_SPAN, STEPS, conversation_key, microseconds
+from proxy.log.tables import FILE_SPAN, STEPS, TOTALS, conversation_key, microseconds
 from proxy.prices import Prices
 from proxy.text import printable
 
@@ -30,7 +30,6 @@ _IN_SCOPE = f"+at >= :since AND +at < :until AND +group_id IN {_GROUPS}"
 #: The line is of one of these conversations, if any keys are given.
 _IN_ROWS = "(:rows IS NULL OR conversation IN (SELECT value FROM json_each(:rows)))"
 _IN_BRANCH = "id IN (SELECT value FROM json_each(:branch))"
-_TOTALS = ", ".join(f"total({name}) AS {name}" for name in NAMES)
 
 
 class IndexedLog:
@@ -95,8 +94,8 @@ class IndexedLog:
         fields = ", ".join(Group._fields)
         parts = _parts(query, steps)
         sql = f"""
-            SELECT {fields}, bar, {_TOTALS} FROM (
-                SELECT group_id, {bar} AS bar, min(at) AS at, {_TOTALS}
+            SELECT {fields}, bar, {TOTALS} FROM (
+                SELECT group_id, {bar} AS bar, min(at) AS at, {TOTALS}
                 FROM ({" UNION ALL ".join(parts)}) WHERE group_id IN {_GROUPS} GROUP BY 1, 2
             ) JOIN groups ON id = group_id
             GROUP BY {fields}, bar ORDER BY min(at)"""
@@ -118,10 +117,10 @@ class IndexedLog:
 
     def branch_figures(self, branch: Branch) -> Figures:
         """As `conversation`, for a branch with its past."""
-        return self._figures_of(_IN_BRANCH, branch=_json(branch.lines))
+        return self._figures_of(_IN_BRANCH, branch=json_list(branch.lines))
 
     def _figures_of(self, lines: str, **parameters: object) -> Figures:
-        sql = f"""SELECT total(event = 'thought'), {_TOTALS}
+        sql = f"""SELECT total(event = 'thought'), {TOTALS}
             FROM lines LEFT JOIN turns USING (id) WHERE {lines}"""
         return _named(["thought_lines", *NAMES], self._db.execute(sql, parameters).fetchone())
 
@@ -194,7 +193,7 @@ class IndexedLog:
         parameters = _parameters(query, rows) | {
             "after": self._id_at(after) if after else 0,
             "before": self._id_at(before),
-            "branch": query.branch and _json(query.branch.lines),
+            "branch": query.branch and json_list(query.branch.lines),
             "conversation": _key_of(query),
             "event": event,
         }
@@ -248,11 +247,12 @@ def _parameters(query: Query, rows: Collection[int] | None = None) -> dict[str, 
         "version": query.version,
         "model": query.model,
         "guard": query.guard,
-        "rows": None if rows is None else _json(rows),
+        "rows": None if rows is None else json_list(rows),
     }
 
 
-def _json(numbers: Collection[int]) -> str:
+def json_list(numbers: Collection[int | None]) -> str:
+    """Many keys as one parameter, for SQL's `json_each`."""
     return orjson.dumps(list(numbers)).decode()
 
 

@@ -78,15 +78,15 @@ CREATE TABLE outcomes (
 CREATE INDEX outcomes_by_conversation ON outcomes (conversation);
 CREATE INDEX outcomes_by_user ON outcomes (user);
 """
-_TOTALS = ", ".join(f"total({name}) AS {name}" for name in NAMES)
+TOTALS = ", ".join(f"total({name}) AS {name}" for name in NAMES)
 #: The turns are read once, for the shortest step. The longer ones are added up from that.
 _ADD_TO_SUMS = f"""
 WITH shortest AS MATERIALIZED (
-    SELECT {_start_of(STEPS[-1])} AS at, group_id, {_TOTALS}
+    SELECT {_start_of(STEPS[-1])} AS at, group_id, {TOTALS}
     FROM turns WHERE {{turns}} GROUP BY 1, 2
 )
 INSERT INTO sums
-SELECT value, {_start_of("value")}, group_id, {_TOTALS}
+SELECT value, {_start_of("value")}, group_id, {TOTALS}
 FROM shortest, json_each('{list(STEPS)}') WHERE true GROUP BY 1, 2, 3
 ON CONFLICT (step, at, group_id)
 DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in NAMES)}

@@ -12,6 +12,7 @@ from proxy.config import clouds
 from proxy.config.clouds import Cloud
 from proxy.core.policy.routes import Route
 from proxy.core.wire.errors import ApiError
+from proxy.engine.redact import CREDENTIAL
 from proxy.platforms.aws_signing import AwsSigner
 from proxy.server import credentials
 from proxy.server.exchange import Exchange, Headers
@@ -51,7 +52,7 @@ class Outgoing:
         """An error may repeat what it was sent. Some JSON writers escape each slash in it."""
         for secret in self.held:
             for form in (secret, secret.replace("/", r"\/")):
-                body = body.replace(form.encode(), b"[credential]")
+                body = body.replace(form.encode(), CREDENTIAL.encode())
         return body
 
     async def sign(self, signer: AwsSigner, body: bytes, secrets: list[str]) -> None:

@@ -20,6 +20,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from proxy.core.turn.entry import TurnEntry, Usage
+from proxy.core.wire.usage import LARGEST_COUNT
 from proxy.engine.outbox import Fault, Listener
 
 #: A series is its metric's name, followed by the values of its labels.
@@ -48,8 +49,6 @@ _COUNTERS = {
 _FAULTS = ("store_read", "store_write", "log_write", "redact", "internal")
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
 _BUCKETS = [str(floatToGoString(bound)) for bound in _SECONDS]  # type: ignore[no-untyped-call]
-#: The upstream may report any number of tokens, but a float must hold it.
-_MOST_TOKENS = 2**53
 _TOKEN_KINDS = [field.removesuffix("_tokens") for field in Usage.__struct_fields__]
 _SERIES_IN_A_MESSAGE = 32
 _BUFFER_BYTES = 1 << 20
@@ -103,7 +102,7 @@ class _Counter(Listener):
 
     def _add_tokens(self, name: str, route: str, usage: Usage) -> None:
         for kind, tokens in zip(_TOKEN_KINDS, astuple(usage), strict=True):
-            self._counts[name, route, kind] += min(tokens, _MOST_TOKENS) if tokens > 0 else 0
+            self._counts[name, route, kind] += min(tokens, LARGEST_COUNT) if tokens > 0 else 0
 
 
 class Metrics(_Counter, Collector):

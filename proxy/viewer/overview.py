@@ -1,13 +1,12 @@
 """The overview: the log's figures in all, over time, and side by side."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from proxy.log.figures import OTHER, Figures, Group, total
-from proxy.log.lookup import IndexedLog
+from proxy.log.lookup import IndexedLog, json_list
 from proxy.log.query import Query
 from proxy.log.rollout import outcomes
 from proxy.log.tables import SECOND, microseconds
@@ -122,7 +121,7 @@ def _outcomes(indexed: IndexedLog, query: Query) -> dict[Group, list[bool]]:
     """
     given = outcomes.successes(indexed)
     since, until = (moment and microseconds(moment) for moment in (query.since, query.until))
-    rows = indexed.select(_MAIN_GROUP_FIRST, keys=json.dumps([*given]), since=since, until=until)
+    rows = indexed.select(_MAIN_GROUP_FIRST, keys=json_list(given), since=since, until=until)
     found: dict[Group, list[bool]] = defaultdict(list)
     for key, is_in_period, *names in rows:
         success = given.pop(key, None)

@@ -14,13 +14,11 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-import orjson
-
 from proxy.config.schema import MB, Config
 from proxy.core.turn.entry import OutcomeEntry
 from proxy.engine import patterns
 from proxy.engine.redact import cleaned
-from proxy.log.lookup import IndexedLog
+from proxy.log.lookup import IndexedLog, json_list
 from proxy.log.write import LogFile
 
 
@@ -172,7 +170,7 @@ def _outcomes_near(indexed: IndexedLog, conversations: Sequence[int]) -> list[Ou
     users = [chat.unit for chat in _chats(indexed, _USERS_CHATS, "conversation", conversations)]
     others = [chat.conversation for chat in _chats(indexed, _USERS_CHATS, "unit", users)]
     sql = f"{_OUTCOMES} WHERE conversation {_IN_KEYS} OR user {_IN_KEYS}"
-    keys = _as_json([*conversations, *users, *others])
+    keys = json_list([*conversations, *users, *others])
     return [Outcome(*row) for row in indexed.select(sql, keys=keys)]
 
 
@@ -185,12 +183,8 @@ def _by_conversation(indexed: IndexedLog, outcomes: Sequence[Outcome]) -> dict[i
 
 
 def _chats(indexed: IndexedLog, sql: str, column: str, keys: Sequence[int | None]) -> list[Chat]:
-    rows = indexed.select(f"{sql} AND {column} {_IN_KEYS}", keys=_as_json(keys))
+    rows = indexed.select(f"{sql} AND {column} {_IN_KEYS}", keys=json_list(keys))
     return [Chat(*row) for row in rows]
-
-
-def _as_json(keys: Sequence[int | None]) -> str:
-    return orjson.dumps(keys).decode()
 
 
 def _entry(indexed: IndexedLog, outcome: Outcome | None) -> OutcomeEntry | None:
