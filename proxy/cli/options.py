@@ -28,7 +28,7 @@ FLAGS = {
     "think": ("MODE", "on (pick by model; the default), tool, native or off"),
     "policy": ("NAME", "the default policy (default general)"),
     "policies": ("DIR", "a folder of your own policies"),
-    "guards": ("FILE", "rules that calls and replies must pass before your app gets it"),
+    "guards": ("FILE", "rules that calls and replies must pass before your app gets them"),
     "owner": ("WHO", "whose thoughts a request gets back: credential, route or header:NAME"),
     "state_dir": ("DIR", "where the log and the store live (default ~/.local/state/think-proxy)"),
     "store": ("URL", "sqlite:///PATH, redis://… or rediss://… (default: in the state directory)"),

@@ -1,7 +1,7 @@
 """Keep a turn that was running during a purge from writing back what the purge took.
 
 `purge` first adds what it is about to take to a file in the state directory. Whoever writes a line
-or a record then asks `covers`, which reads nothing while that file is missing or empty.
+or a record then asks `covers`, which costs one `stat` while that file is missing or empty.
 """
 
 import fcntl
@@ -56,8 +56,6 @@ def covers(state_dir: Path, entry: AnyEntry) -> bool:
 
 def recent(state_dir: Path) -> list[Purge]:
     path = f"{state_dir}/{FILE}"
-    if not os.access(path, os.F_OK):  # as nearly always, and far cheaper than a failing `stat`
-        return []
     try:
         status = os.stat(path)
         return _read(path, status.st_mtime_ns, status.st_size) if status.st_size else []

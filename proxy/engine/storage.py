@@ -135,7 +135,7 @@ class Storage:
             if position in record and not is_shared(record):
                 secret = credential.encode("utf-8", "surrogateescape")
                 record = record.replace(bytes([position]), secret)
-        if _SEAL_START[0] not in record:
+        if _SEAL_START not in record:
             return record
         known = {_seal_of(form): form for form in self._secrets_in_json()}
         return _SEAL.sub(lambda match: known.get(match[0], CREDENTIAL.encode()), record)

@@ -49,7 +49,7 @@ class Selection:
         self._conversations: set[_Conversation] = set()
         #: Every conversation that has a turn or a record, and so is known to be someone's or not.
         self._known: set[_Conversation] = set()
-        #: Those of them that have a record with no user, by their tag.
+        #: The conversations that have a record with no user, by their tag.
         self._without_user: set[_Conversation] = set()
         self._taken: set[int] = set()
 

@@ -170,7 +170,7 @@ class NewRows:
         name, owner = entry.conversation, entry.owner
         keys = conversation_key(name, owner), conversation_key(name) if owner else None
         place = entry.id, link.follows or "", link.request, link.reply or "", int(failed)
-        # Not of the line's bytes, since a copy may have other line ends or spacing.
+        # The checksum is of fields and not of bytes, since a copy may have other line ends.
         thought = "" if isinstance(entry, TurnEntry) else f"{entry.round} {entry.thought}"
         checksum = crc32(f"{entry.id} {name} {owner} {entry.route} {thought}".encode())
         self._rows["lines"].append((*about, size, checksum, event, *keys, *place))

@@ -50,12 +50,12 @@ def refresh_after(lifetime: float) -> float:
 
 
 class Store:
-    """A backend as turns use it. Reads and writes fail apart, since a lock stops only writes."""
+    """A backend as turns use it. A lock stops only the writes, so reads are counted apart."""
 
     def __init__(self, backend: Backend, timeout: float) -> None:
         self.backend = backend
-        self._reads = _Patience(timeout)
-        self._writes = _Patience(timeout)
+        self._reads = _CircuitBreaker(timeout)
+        self._writes = _CircuitBreaker(timeout)
 
     async def get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         return await self._reads.run(self.backend.get, keys)
@@ -64,8 +64,8 @@ class Store:
         return await self._writes.run(self.backend.put, records)
 
 
-class _Patience:
-    """Calls that keep missing their deadline are not tried for as long again."""
+class _CircuitBreaker:
+    """After several timeouts in a row, calls fail at once for the length of one timeout."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout

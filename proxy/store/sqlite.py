@@ -200,7 +200,8 @@ class Sqlite:
         return taken
 
     async def purge(self, doomed: Doomed) -> int:
-        statement, count = "DELETE FROM records WHERE key = ?", 0
+        statement = "DELETE FROM records WHERE key = ?"
+        count = 0
         async for rows in self._batches():
             if keys := [(key,) for _, key, value, written in rows if doomed(value, written)]:
                 await _chore(self._writer, partial(_change, statement, keys))

@@ -68,7 +68,7 @@ class Keys(Struct, frozen=True):
 
 
 class Chain(Struct, frozen=True, cache_hash=True, array_like=True):
-    """A conversation so far, as digests."""
+    """A conversation so far, as digests. A thread's record stores it as a list, in this order."""
 
     #: Who is asking, the tools and the system prompt. The exact one has the arm too.
     root: Given

@@ -38,20 +38,22 @@ class Lookup:
     def find(self, credential: bytes) -> Asking[Found]:
         """Nearly every turn needs only the first look-up. `credential` is as in `Options`."""
         echoes = self._history.echoes
-        exact = [_exact_keys(echo) for echo in echoes]
+        exact_keys = [_exact_keys(echo) for echo in echoes]
         texts = [echo for echo in echoes if not echo.said.call]
         # A key is listed once for each echo that has it, so that each use counts as memory.
-        keys = [*chain.from_iterable(exact), *echoes[0].keys.visits]
+        keys = list(chain.from_iterable(exact_keys))
+        keys += echoes[0].keys.visits
         for echo in texts:
             if echo.call_before:
                 keys.append(echo.call_before + CALL_VISIT)
             for key in echo.keys.visits:
-                keys += key, key + SHARED  # a mark is read with its visit, so that it lasts as long
+                # A mark is read whenever its visit is, so that it lasts as long.
+                keys += [key, key + SHARED]
         for echo in echoes[-_LOOK_BACK:]:
             for key in echo.keys.visits:
-                keys += key, key + CLAIM
+                keys += [key, key + CLAIM]
         self._stored.update((yield keys))
-        for echo, own in zip(echoes, exact, strict=True):
+        for echo, own in zip(echoes, exact_keys, strict=True):
             self._match(echo, own)
         yield from self._by_place([echo for echo in texts if echo.start not in self._records])
 

@@ -103,7 +103,8 @@ def _is_cached(plan: Plan, last: Round) -> bool:
 
 
 def _turn_records(plan: Plan, turn: _WholeTurn) -> dict[bytes, bytes]:
-    options, start, shown, said = plan.options, plan.start, turn.shown, turn.said
+    options, start = plan.options, plan.start
+    shown, said = turn.shown, turn.said
     stored = {}
     # The API refuses an empty reply in a history, so no caller will send one back.
     if is_said(shown):

@@ -17,7 +17,7 @@ class Request:
 
     def __init__(self, body: bytes) -> None:
         self.size = len(body)
-        #: If not, no block has a cache marker. Most markers stand near the end.
+        #: False if the body can't hold a cache marker. Most are near its end, so look from there.
         self.mentions_cache = body.rfind(b'"cache_control"') >= 0
         try:
             self.fields, self.messages = codec.split(body)
@@ -39,7 +39,7 @@ class Request:
 
     def table(self, key: str) -> Json:
         """A top-level field that is an object, or an empty one."""
-        return (key in self.fields and self.get(key, dict)) or {}
+        return self.get(key, dict) or {}
 
     @property
     def user_id(self) -> object:

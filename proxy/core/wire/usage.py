@@ -6,7 +6,7 @@ from typing import Any
 from proxy.core.wire.codec import Json
 
 COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-#: An upstream may report any number. One past this is no count, and no float could hold it.
+#: An upstream may report any number. Counts are added up as floats, which are exact up to here.
 LARGEST_COUNT = 2**53
 _CACHE_SIDE = ("cache_creation_input_tokens", "cache_read_input_tokens")
 _OUTPUT_SIDE = ("output_tokens", "output_tokens_details", "server_tool_use")
